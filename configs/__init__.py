@@ -1,0 +1,1 @@
+"""Typed settings, the bundle manifest and the YAML profiles."""

@@ -1,0 +1,74 @@
+"""Read YAML into typed, frozen settings, naming the file and key of any mistake."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from damenet.errors import DamenetError
+
+MAX_CONFIG_BYTES = 256 * 1024
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise DamenetError(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > MAX_CONFIG_BYTES:
+        raise DamenetError(
+            f"{path} is past the limit of {MAX_CONFIG_BYTES // 1024} KiB for a config"
+        )
+    return parse_yaml(data, str(path))
+
+
+def parse_yaml(data: bytes | str, origin: str) -> dict[str, Any]:
+    try:
+        values = yaml.load(data, _Loader)
+    except yaml.MarkedYAMLError as error:
+        # The error's own text quotes the line, which may hold a camera's password.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise DamenetError(f"{origin}, line {line}: {error.problem}") from error
+    except yaml.YAMLError as error:
+        raise DamenetError(f"{origin} is not YAML text in UTF-8 or UTF-16") from error
+    if not isinstance(values, dict | None):
+        raise DamenetError(f"{origin} must hold `key: value` lines")
+    return values or {}
+
+
+def validated(kind: type[SettingsT], values: Mapping[str, Any], origin: str) -> SettingsT:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            key = ".".join(str(part) for part in problem["loc"])
+            if problem["type"] == "extra_forbidden":
+                problems.append(f"unknown key {key}")
+            else:
+                reason = problem["msg"].removeprefix("Value error, ")
+                problems.append(f"{key}: {reason}" if key else reason)
+        raise DamenetError(f"{origin}: {'; '.join(problems)}") from error
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, where PyYAML would keep the last one without a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                problem = f"{key.value} is given twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)

@@ -1,0 +1,210 @@
+"""The settings of a training run: the two networks, the data and the two stages."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from damenet.configs.loading import Settings, parse_yaml, read_yaml, validated
+from damenet.errors import DamenetError
+
+CONFIG_VERSION = 1
+PROFILES = Path(__file__).parent / "profiles"
+
+Share = Annotated[float, Field(ge=0, le=1)]
+PerStage = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt, PositiveInt]
+Ablation = Literal[
+    "no_semantic_embedding",
+    "no_global_token",
+    "no_semantic_token",
+    "no_strict_masking",
+    "soft_mask",
+    "no_stagewise_embedding",
+    "no_frequency_branch",
+    "no_gate",
+    "shared_moe",
+    "no_decouple_gate",
+    "no_spatial_router",
+    "no_dc_correction",
+    "no_dual_branch",
+    "no_frequency_loss",
+    "no_guided_filter_loss",
+    "no_mask_overload",
+]
+
+
+class PerceiverConfig(Settings):
+    encoder: Literal["compact", "clip"]
+    clip_model: str = "ViT-B-32-quickgelu"
+    clip_weights: str = "openai"
+    """An open_clip tag, `hf-hub:ORG/NAME`, a folder or file of safetensors, or `random`."""
+    prompt_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """A hub name or folder. CLIP encodes its own prompts and ignores this."""
+    embedding_width: PositiveInt
+    crop_size: Annotated[int, Field(ge=32)]
+    crop_count: PositiveInt
+    thumbnail_size: Annotated[int, Field(ge=32, multiple_of=16)] = 96
+
+
+class RestorerConfig(Settings):
+    shell_widths: tuple[PositiveInt, ...]
+    """Plain convolutions at 1/2, 1/4... size. With a shell the stages start one halving lower."""
+    stage_widths: PerStage
+    stage_scales: PerStage
+    stage_windows: PerStage
+    blocks: PositiveInt
+    head_width: PositiveInt
+    expert_ratio: PositiveFloat
+    """Each expert's hidden width, as a share of its stage's width."""
+    token_width: Annotated[int, Field(gt=0, multiple_of=4)]
+    spectrum: Literal["cosine", "free"]
+    spectrum_terms: Annotated[int, Field(ge=2)]
+    base: Literal["tone", "layer"]
+
+    @model_validator(mode="after")
+    def _is_a_u(self) -> "RestorerConfig":
+        for name in ("stage_widths", "stage_scales"):
+            if getattr(self, name) != getattr(self, name)[::-1]:
+                raise ValueError(f"{name} must read the same in both directions")
+        first, second, third = self.stage_scales[:3]
+        if first != 1 or second > 2 or third not in (second, 2 * second):
+            raise ValueError("stage_scales must start at 1 and at most double at each step")
+        if any(width % self.head_width for width in self.stage_widths):
+            raise ValueError("stage_widths must be multiples of head_width")
+        return self
+
+    @property
+    def stride(self) -> int:
+        """How many pixels of the frame lie along one cell of the first stage."""
+        return 2 ** (len(self.shell_widths) + 1) if self.shell_widths else 1
+
+    @property
+    def size_multiple(self) -> int:
+        spans = (s * w for s, w in zip(self.stage_scales, self.stage_windows, strict=True))
+        return math.lcm(4, self.stride * math.lcm(*spans))
+
+
+class DataConfig(Settings):
+    tasks: Literal["seen", "all"]
+    """Clean and the 21 seen tasks, or every mix of up to four factors."""
+    frame_hw: tuple[PositiveInt, PositiveInt]
+    """Each sample is a frame of this size, cut from a photo and degraded whole."""
+    wide_share: Share
+    vary_scenes: bool
+    pair_share: Share = 0.5
+    """When both photos and pairs are given, the share of the restorer's samples from pairs."""
+    workers: NonNegativeInt = 1
+
+
+class StageConfig(Settings):
+    steps: NonNegativeInt
+    minutes: PositiveFloat | None = None
+    """The schedule shrinks to end by then, if its steps would take longer."""
+    batch: PositiveInt
+    """Scenes in each step of each process."""
+    optimizer: Literal["adamw", "muon"]
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat = 0.01
+    warmup_steps: NonNegativeInt = 50
+    decay_share: Annotated[float, Field(gt=0, le=1)] = 0.6
+    """The rate falls linearly to zero over this last part of the stage."""
+    average: Annotated[float, Field(ge=0, lt=1)] = 0.995
+    """Decay of the moving average of the weights, which is what gets saved."""
+
+
+class PerceiverStage(StageConfig):
+    views: Annotated[int, Field(ge=2)]
+    """Tasks applied to each scene."""
+    crop_count: PositiveInt
+    align_weight: NonNegativeFloat = 0.1
+    classify_weight: NonNegativeFloat = 0.9
+    strength_weight: NonNegativeFloat = 0.0
+
+
+class RestorerStage(StageConfig):
+    crop_size: PositiveInt
+    perceiver_crops: PositiveInt
+    """Fewer than `perceiver.crop_count` makes a step cheaper."""
+    pixel_loss: Literal["l1", "log_mse"]
+    frequency_weight: NonNegativeFloat = 0.1
+    base_weight: NonNegativeFloat = 0.1
+    overview_weight: NonNegativeFloat = 0.0
+    mask_overload: Share = 0.05
+    predicted_masks: Share = 1.0
+    """The share of samples that get the perceiver's mask; the rest get the true one."""
+
+
+class TrainConfig(Settings):
+    version: Literal[1] = 1
+    profile: str
+    seed: NonNegativeInt = 0
+    ablations: tuple[Ablation, ...] = ()
+    mixed_precision: Literal["no", "fp16", "bf16"] | None = None
+    """Unset leaves the choice to `accelerate launch`."""
+    save_minutes: NonNegativeFloat = 3
+    validate_steps: PositiveInt = 1000
+    data: DataConfig
+    perceiver: PerceiverConfig
+    restorer: RestorerConfig
+    stage1: PerceiverStage
+    stage2: RestorerStage
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> "TrainConfig":
+        if self.stage2.crop_size % self.restorer.size_multiple:
+            raise ValueError(
+                f"stage2.crop_size must be a multiple of {self.restorer.size_multiple}"
+            )
+        if min(self.data.frame_hw) < max(self.stage2.crop_size, self.perceiver.crop_size):
+            raise ValueError(
+                "data.frame_hw is smaller than stage2.crop_size or perceiver.crop_size"
+            )
+        return self
+
+
+def load_config(source: str | Path, overrides: Sequence[str] = ()) -> TrainConfig:
+    """Load a built-in profile by name, or a YAML file, then apply `section.key=value` overrides."""
+    values = _with_parents(source)
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise DamenetError(f"expected KEY=VALUE, got {override!r}")
+        change = parse_yaml(f"value: {text}", override)["value"]
+        for part in reversed(key.strip().split(".")):
+            change = {part: change}
+        values = _merged(values, change)
+    if values.get("mixed_precision") is False:  # YAML reads a bare `no` as false
+        values["mixed_precision"] = "no"
+    return validated(TrainConfig, values, str(source))
+
+
+def _with_parents(source: str | Path) -> dict[str, Any]:
+    """A file names the built-in profile that it `extends`; without one it extends `edge`."""
+    built_in = {path.stem: path for path in PROFILES.glob("*.yaml")}
+    names = ", ".join(sorted(built_in))
+    if str(source) not in built_in and not Path(source).is_file():
+        raise DamenetError(f"{source} is neither a file nor a built-in profile ({names})")
+    values = read_yaml(built_in.get(str(source), Path(source)))
+    parent = values.pop("extends", None if str(source) in built_in else "edge")
+    if parent is None:
+        return values
+    if str(parent) not in built_in:
+        raise DamenetError(f"{source}: extends must be one of {names}, not {parent!r}")
+    return _merged(_with_parents(parent), values)
+
+
+def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if nested else value
+    return merged

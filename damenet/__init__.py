@@ -1,0 +1,21 @@
+"""Restore drone video on board. `Restorer` and `open_source` are the whole API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from damenet.errors import DamenetError
+
+if TYPE_CHECKING:
+    from damenet.runtime.restorer import Restorer, Result
+    from damenet.runtime.sources import open_source
+
+__version__ = "0.1.0"
+__all__ = ["DamenetError", "Restorer", "Result", "open_source"]
+
+_HOMES = {"Restorer": "restorer", "Result": "restorer", "open_source": "sources"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'damenet' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"damenet.runtime.{_HOMES[name]}"), name)

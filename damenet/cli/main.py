@@ -1,0 +1,73 @@
+"""The `damenet` command: picks a sub-command, and turns a user's mistake into one line."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from damenet import __version__
+from damenet.errors import DamenetError
+
+COMMANDS = {
+    "stream": "restore a camera, a video, a photo or a folder",
+    "export": "write an ONNX bundle and build its TensorRT engines",
+    "train": "train both networks on clean photos",
+    "evaluate": "score a model on the 43 tasks",
+    "synthesize": "write the benchmark's pictures, a folder per task",
+    "parity": "compare PyTorch, ONNX and engines on real frames",
+    "benchmark": "time each stage, backend and precision",
+    "doctor": "check this machine, and say how to fix what is missing",
+}
+_EXTRAS = {
+    **dict.fromkeys(["torch", "accelerate", "safetensors", "tensorboard"], "train"),
+    **dict.fromkeys(["open_clip", "transformers", "huggingface_hub"], "train"),
+    "pycuda": "tensorrt",
+    "pymavlink": "mavlink",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    listing = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
+    parser = _Parser(
+        "damenet",
+        description=f"Restore drone video on board.\n\ncommands:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument(
+        "command", choices=COMMANDS, metavar="COMMAND", help="each has its own --help"
+    )
+    command = parser.parse_args(argv[:1]).command
+    return run_command(command, argv[1:], f"damenet {command}")
+
+
+def run_command(command: str, argv: Sequence[str] | None = None, prog: str | None = None) -> int:
+    """Run the module `damenet.cli.<command>`, which has `add_arguments(parser)` and `run(arguments)`."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("damenet").setLevel(logging.INFO)
+    try:
+        module = importlib.import_module(f"damenet.cli.{command}")
+        parser = _Parser(prog, description=module.__doc__)
+        module.add_arguments(parser)
+        return int(module.run(parser.parse_args(argv)))
+    except DamenetError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except ModuleNotFoundError as error:
+        extra = _EXTRAS.get((error.name or "").partition(".")[0])
+        if extra is None:
+            raise
+        message = f"this needs {error.name}: in the damenet checkout, run pip install '.[{extra}]'"
+    except KeyboardInterrupt:
+        return 130
+    print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)
+    return 1

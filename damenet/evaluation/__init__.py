@@ -1,0 +1,1 @@
+"""Scores, parity, speed and their reports."""

@@ -1,0 +1,1 @@
+"""The benchmark's factors, tasks, degradations and metrics, in NumPy and OpenCV."""

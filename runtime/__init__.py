@@ -1,0 +1,1 @@
+"""Sources, perception, restoration and outputs. Nothing here needs PyTorch."""

@@ -1,0 +1,1 @@
+"""PyTorch training of the perceiver and the restorer."""

@@ -1,0 +1,78 @@
+"""Checkpoints: one safetensors file with both networks, their config and how they were trained."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from damenet.configs.loading import validated
+from damenet.configs.manifest import TrainingRecord
+from damenet.configs.training import TrainConfig
+from damenet.errors import DamenetError
+from damenet.files import replacing
+from damenet.train.models.damenet import DameNet
+
+CHECKPOINT_VERSION = 1
+CHECKPOINT_NAME = "checkpoint.safetensors"
+
+
+@dataclass
+class Checkpoint:
+    model: DameNet
+    history: tuple[TrainingRecord, ...] = ()
+
+    def save(self, path: Path) -> None:
+        write_tensors(path, "checkpoint", self.model.state_dict(), self.facts())
+
+    def facts(self) -> dict[str, Any]:
+        history = [record.model_dump(mode="json") for record in self.history]
+        return {"config": self.model.config.model_dump(mode="json"), "history": history}
+
+    @classmethod
+    def assemble(
+        cls, weights: dict[str, Tensor], facts: dict[str, Any], path: Path
+    ) -> "Checkpoint":
+        model = DameNet(
+            validated(TrainConfig, facts["config"], str(path)), weights["prompts"].shape[1]
+        )
+        try:
+            model.load_state_dict(weights)
+        except RuntimeError as error:
+            raise DamenetError(f"{path}: its weights do not fit its own config") from error
+        history = tuple(validated(TrainingRecord, record, str(path)) for record in facts["history"])
+        return cls(model.eval(), history)
+
+
+def load_checkpoint(source: Path) -> Checkpoint:
+    """Open a checkpoint file, or the one in a run's folder. The model is in eval mode, on the CPU."""
+    path = source / CHECKPOINT_NAME if source.is_dir() else source
+    return Checkpoint.assemble(*read_tensors(path, "checkpoint"), path)
+
+
+def write_tensors(path: Path, kind: str, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
+    header = json.dumps({"kind": kind, "version": CHECKPOINT_VERSION, **facts})
+    packed = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    with replacing(path) as partial:
+        save_file(packed, partial, {"damenet": header})
+
+
+def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    if not path.is_file():
+        raise DamenetError(f"there is no {kind} at {path}")
+    try:
+        with safe_open(path, "pt") as file:
+            facts = json.loads((file.metadata() or {}).get("damenet", "{}"))
+            if facts.get("kind") != kind:
+                raise DamenetError(f"{path} is not a damenet {kind}")
+            if facts["version"] != CHECKPOINT_VERSION:
+                raise DamenetError(
+                    f"{path} has format {facts['version']}, and this release reads "
+                    f"format {CHECKPOINT_VERSION}: upgrade damenet"
+                )
+            return {name: file.get_tensor(name) for name in file.keys()}, facts  # noqa: SIM118
+    except (SafetensorError, json.JSONDecodeError) as error:
+        raise DamenetError(f"{path} is damaged, or is not a safetensors file: {error}") from error

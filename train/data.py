@@ -1,0 +1,151 @@
+"""Training batches. A batch depends only on the seed, the step and the process, so runs resume."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from torch import Tensor
+from torch.utils.data import Dataset, default_collate
+
+from damenet.configs.training import TrainConfig
+from damenet.mdur import views
+from damenet.mdur.arrays import Floats, Frame
+from damenet.mdur.degrade import degrade
+from damenet.mdur.pairs import Pair
+from damenet.mdur.photos import Photo
+from damenet.mdur.tasks import CLEAN, GLOBAL_FACTORS, MIXES, SEEN, Task, task_label, task_mask
+from damenet.train.scenes import cut_frame, random_window
+
+Batch = dict[str, Tensor]
+Sample = dict[str, Floats]
+
+_POOL = 32  # decoded photos held at once, whatever the size of the collection
+_USES = 4  # frames cut from a photo for each time it is decoded
+_LONGEST_SIDE = 2048
+
+
+@dataclass(frozen=True)
+class Material:
+    photos: Sequence[Photo] = ()
+    pairs: Sequence[Pair] = ()
+
+
+class PhotoPool:
+    """Draws from a window that slides over a shuffled list, to bound memory and decoding."""
+
+    def __init__(self, photos: Sequence[Photo], seed: int) -> None:
+        self.photos = photos
+        self.order = np.random.default_rng(seed).permutation(len(photos))
+        self.decoded: dict[int, Frame] = {}
+
+    def draw(self, position: int, rng: Generator) -> Frame:
+        index = int(self.order[(position // _USES + rng.integers(_POOL)) % len(self.photos)])
+        photo = self.decoded.pop(index, None)
+        if photo is None:
+            photo = self.photos[index].read()
+            if (shrink := _LONGEST_SIDE / max(photo.shape)) < 1:
+                photo = cv2.resize(photo, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+        self.decoded[index] = photo
+        if len(self.decoded) > _POOL + _POOL // 2:
+            del self.decoded[next(iter(self.decoded))]
+        return photo
+
+
+class Batches(Dataset[Batch]):
+    """Item i is the batch of step i for one process."""
+
+    size_shares: tuple[float, ...]
+    """How often a sample has 0, 1, 2, 3 and 4 factors."""
+
+    def __init__(self, config: TrainConfig, material: Material, size: int, process: int) -> None:
+        self.config, self.material, self.size, self.process = config, material, size, process
+        self.pool = PhotoPool(material.photos, config.seed + process)
+        self.tasks = (CLEAN, *SEEN) if config.data.tasks == "seen" else MIXES
+        counts = Counter(len(task) for task in self.tasks)
+        shares = np.array([self.size_shares[len(task)] / counts[len(task)] for task in self.tasks])
+        self.task_shares = shares / shares.sum()
+
+    def __getitem__(self, step: int) -> Batch:
+        rng = np.random.default_rng([self.config.seed, self.process, step])
+        return default_collate([self.sample(step * self.size + i, rng) for i in range(self.size)])
+
+    def sample(self, position: int, rng: Generator) -> Sample:
+        raise NotImplementedError
+
+    def clean_frame(self, position: int, rng: Generator) -> Frame:
+        data = self.config.data
+        return cut_frame(self.pool.draw(position, rng), data.frame_hw, rng, data.vary_scenes)
+
+    def draw_tasks(self, count: int, rng: Generator) -> list[Task]:
+        count = min(count, len(self.tasks))
+        return [self.tasks[i] for i in rng.choice(len(self.tasks), count, False, self.task_shares)]
+
+
+class PerceiverBatches(Batches):
+    """Aligned views: one scene and one set of windows under several tasks."""
+
+    size_shares = (0.14, 0.3, 0.24, 0.17, 0.15)
+
+    def sample(self, position: int, rng: Generator) -> Sample:
+        perceiver, stage = self.config.perceiver, self.config.stage1
+        clean = self.clean_frame(position, rng)
+        size_hw = (perceiver.crop_size, perceiver.crop_size)
+        windows = [random_window(clean.shape, size_hw, rng, 8) for _ in range(stage.crop_count)]
+        tasks = self.draw_tasks(stage.views, rng)
+        degraded = [degrade(clean, task, rng, self.config.data.wide_share) for task in tasks]
+        frames = [view.frame for view in degraded]
+        return {
+            "crops": np.array([[frame[window] for window in windows] for frame in frames]),
+            "thumbnail": np.array([views.thumbnail(f, perceiver.thumbnail_size) for f in frames]),
+            "label": np.array([task_label(task) for task in tasks]),
+            "mix": np.array([MIXES.index(task) for task in tasks]),
+            "strengths": np.array([view.strengths for view in degraded]),
+        }
+
+
+class RestorerBatches(Batches):
+    """A small crop to restore, with the views that the perceiver takes of the whole frame."""
+
+    size_shares = (0.02, 0.4, 0.27, 0.15, 0.16)
+
+    def sample(self, position: int, rng: Generator) -> Sample:
+        perceiver, size = self.config.perceiver, self.config.stage2.crop_size
+        degraded, clean, task = self._frames(position, rng)
+        rows, columns = random_window(clean.shape, (size, size), rng, 8)
+        corners = np.array([rows.start, columns.start, rows.stop, columns.stop])
+        return {
+            "degraded": degraded[rows, columns].copy(),
+            "clean": clean[rows, columns].copy(),
+            "window": (corners / (2 * clean.shape[:2])).astype(np.float32),
+            "crops": views.crops(degraded, perceiver.crop_size, self.config.stage2.perceiver_crops),
+            "thumbnail": views.thumbnail(degraded, perceiver.thumbnail_size),
+            "clean_thumbnail": views.thumbnail(clean, perceiver.thumbnail_size),
+            "mask": task_mask(task or CLEAN),
+            "predict": np.array(task is None or rng.random() < self.config.stage2.predicted_masks),
+            "overload": self._overload(task, rng),
+        }
+
+    def _frames(self, position: int, rng: Generator) -> tuple[Frame, Frame, Task | None]:
+        pairs, data = self.material.pairs, self.config.data
+        if pairs and (not self.material.photos or rng.random() < data.pair_share):
+            pair = pairs[rng.integers(len(pairs))]
+            degraded, clean = (self._big_enough(frame) for frame in pair.read())
+            return degraded, clean, pair.task
+        clean = self.clean_frame(position, rng)
+        (task,) = self.draw_tasks(1, rng)
+        return degrade(clean, task, rng, data.wide_share).frame, clean, task
+
+    def _big_enough(self, frame: Frame) -> Frame:
+        below, right = (max(0, self.config.stage2.crop_size - side) for side in frame.shape[:2])
+        return cv2.copyMakeBorder(frame, 0, below, 0, right, cv2.BORDER_REFLECT)
+
+    def _overload(self, task: Task | None, rng: Generator) -> Floats:
+        """(8,): the false global bit that a rain-only or snow-only sample sometimes gets."""
+        chance = (
+            0 if "no_mask_overload" in self.config.ablations else self.config.stage2.mask_overload
+        )
+        drawn, factor = rng.random(), GLOBAL_FACTORS[rng.integers(len(GLOBAL_FACTORS))]
+        return task_mask([factor] if task in (("rain",), ("snow",)) and drawn < chance else [])

@@ -1,0 +1,167 @@
+"""The five conditioned stages, and the shell of plain convolutions around them."""
+
+from collections.abc import Collection
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from damenet.configs.training import Ablation, RestorerConfig
+from damenet.train.models.attention import WindowAttention
+from damenet.train.models.frequency import FrequencyBranch, SpectralMasks
+from damenet.train.models.moe import DecoupledMoE
+from damenet.train.models.tensors import channel_norm, per_channel
+from damenet.train.models.tokens import STAGES
+
+
+def zeroed(layer: nn.Conv2d | nn.Linear) -> nn.Module:
+    """The layer, starting as a no-op on its residual path."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def rectified(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2)
+    nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
+    return nn.Sequential(convolution, nn.ReLU(inplace=True))
+
+
+class LearnedGate(nn.Module):
+    """w in (0, 1) for each channel: the frequency branch's share of the output."""
+
+    def __init__(self, width: int, token_width: int) -> None:
+        super().__init__()
+        self.logits = zeroed(nn.Linear(token_width, width))
+
+    def forward(self, g: Tensor) -> Tensor:
+        return per_channel(self.logits(g).sigmoid())
+
+
+class CDCB(nn.Module):
+    def __init__(
+        self, config: RestorerConfig, stage: int, shifted: bool, ablations: Collection[Ablation]
+    ) -> None:
+        super().__init__()
+        width, token_width = config.stage_widths[stage], config.token_width
+        self.modulation = zeroed(nn.Linear(token_width, 2 * width))
+        self.spatial = WindowAttention(
+            width, config.head_width, config.stage_windows[stage], shifted
+        )
+        self.frequency = self.gate = None
+        if "no_frequency_branch" not in ablations:
+            masks = SpectralMasks(width, config.spectrum_terms, config.spectrum == "cosine")
+            self.frequency = FrequencyBranch(
+                masks, token_width, "no_dc_correction" not in ablations
+            )
+            self.gate = None if "no_gate" in ablations else LearnedGate(width, token_width)
+
+    def forward(self, x: Tensor, g: Tensor) -> Tensor:
+        scale, shift = per_channel(self.modulation(g)).chunk(2, 1)
+        x = x * (1 + scale) + shift
+        spatial = self.spatial(x)
+        if self.frequency is None:
+            return spatial
+        w = self.gate(g) if self.gate else 0.5
+        return spatial + w * (self.frequency(x, g) - spatial)
+
+
+class Block(nn.Module):
+    def __init__(
+        self, config: RestorerConfig, stage: int, shifted: bool, ablations: Collection[Ablation]
+    ) -> None:
+        super().__init__()
+        width = config.stage_widths[stage]
+        self.cdcb = CDCB(config, stage, shifted, ablations)
+        expert_width = max(1, round(width * config.expert_ratio))
+        self.moe = DecoupledMoE(width, expert_width, config.token_width, ablations)
+
+    def forward(self, x: Tensor, g: Tensor, mask: Tensor) -> Tensor:
+        x = x + self.cdcb(channel_norm(x), g)
+        return x + self.moe(channel_norm(x), g, mask)
+
+
+class Resample(nn.Module):
+    """Moves features between two stages' widths and scales."""
+
+    def __init__(self, inputs: int, outputs: int, ratio: float) -> None:
+        super().__init__()
+        stride = 2 if ratio > 1 else 1
+        changes = inputs != outputs or ratio != 1
+        self.layer = nn.Conv2d(inputs, outputs, stride, stride) if changes else nn.Identity()
+        self.enlarge = nn.Upsample(scale_factor=2.0) if ratio < 1 else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.enlarge(self.layer(x))
+
+
+class Stages(nn.Module):
+    """The U: each stage on the way up adds the output of its twin on the way down."""
+
+    def __init__(self, config: RestorerConfig, ablations: Collection[Ablation]) -> None:
+        super().__init__()
+        widths, scales = config.stage_widths, config.stage_scales
+        self.blocks = nn.ModuleList(
+            Block(config, stage, index % 2 == 1, ablations)
+            for stage in range(STAGES)
+            for index in range(config.blocks)
+        )
+        self.depth = config.blocks
+        self.steps = nn.ModuleList(
+            Resample(widths[stage], widths[stage + 1], scales[stage + 1] / scales[stage])
+            for stage in range(STAGES - 1)
+        )
+
+    def forward(self, x: Tensor, stage_vectors: Tensor, mask: Tensor) -> Tensor:
+        outputs: list[Tensor] = []
+        for stage in range(STAGES):
+            if stage > 0:
+                x = self.steps[stage - 1](x)
+            if stage > STAGES // 2:
+                x = x + outputs[STAGES - 1 - stage]
+            for index in range(stage * self.depth, (stage + 1) * self.depth):
+                x = self.blocks[index](x, stage_vectors[:, stage], mask)
+            outputs.append(x)
+        return x
+
+
+class ShellLevel(nn.Module):
+    """Plain convolutions before and after `inner`, which works at half this size."""
+
+    def __init__(self, width: int, inner: nn.Module, inner_width: int, token_width: int) -> None:
+        super().__init__()
+        self.before = rectified(width, width)
+        self.down = rectified(width, inner_width, 2, 2)
+        self.inner = inner
+        self.up = Resample(inner_width, width, 0.5)
+        self.skip_gain = zeroed(nn.Linear(token_width, width))
+        self.after = rectified(width, width)
+
+    def forward(self, x: Tensor, stage_vectors: Tensor, mask: Tensor) -> Tensor:
+        skip = self.before(x)
+        context = self.up(self.inner(self.down(skip), stage_vectors, mask))
+        # The gain sets how hard fine detail is sharpened or smoothed for this frame.
+        gain = 1 + per_channel(self.skip_gain(stage_vectors[:, -1]))
+        return self.after(context + skip * gain) + x
+
+
+class Backbone(nn.Module):
+    """Predicts the residual (B, 3, H, W)."""
+
+    def __init__(
+        self, config: RestorerConfig, inputs: int, ablations: Collection[Ablation]
+    ) -> None:
+        super().__init__()
+        body: nn.Module = Stages(config, ablations)
+        width = config.stage_widths[0]
+        for shell_width in reversed(config.shell_widths):
+            body, width = ShellLevel(shell_width, body, width, config.token_width), shell_width
+        self.stride = 2 if config.shell_widths else 1
+        self.stem = nn.Conv2d(inputs, width, 2 + self.stride, self.stride, 1)
+        self.body = body
+        self.output = zeroed(nn.Conv2d(width, 3 * self.stride**2, 3, padding=1))
+
+    def forward(self, pictures: list[Tensor], stage_vectors: Tensor, mask: Tensor) -> Tensor:
+        x = self.stem((torch.cat(pictures, 1) - 0.45) * 4)
+        x = self.output(self.body(x, stage_vectors, mask)) * 0.1
+        return F.pixel_shuffle(x, self.stride) if self.stride > 1 else x

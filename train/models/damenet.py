@@ -1,0 +1,35 @@
+"""Both networks together, as a checkpoint stores them."""
+
+import torch
+from torch import Tensor, nn
+
+from damenet.configs.training import TrainConfig
+from damenet.mdur.degrade import STRENGTHS
+from damenet.mdur.tasks import MIXES
+from damenet.train.models.cdmm import CDMM
+from damenet.train.models.fdpm import FDPM, CompactEncoder
+
+
+class DameNet(nn.Module):
+    prompts: Tensor
+    """(len(MIXES), prompt width): every mix's prompt, encoded once."""
+
+    def __init__(self, config: TrainConfig, prompt_width: int) -> None:
+        super().__init__()
+        self.config = config
+        width = config.perceiver.embedding_width
+        encoder: nn.Module
+        if config.perceiver.encoder == "clip":
+            from damenet.train.models.clip import ClipEncoder  # open_clip is slow to import
+
+            encoder = ClipEncoder(config.perceiver)
+        else:
+            encoder = CompactEncoder(config.perceiver)
+        self.perceiver = FDPM(encoder, width)
+        self.restorer = CDMM(config)
+        # Stage I alone uses these. CLIP's embedding already lies in its prompts' space.
+        self.to_prompts = nn.Identity() if width == prompt_width else nn.Linear(width, prompt_width)
+        self.to_strengths = nn.Sequential(
+            nn.LayerNorm(width, elementwise_affine=False), nn.Linear(width, len(STRENGTHS))
+        )
+        self.register_buffer("prompts", torch.zeros(len(MIXES), prompt_width))

@@ -1,0 +1,28 @@
+"""Tensor operations shared by both networks, each safe in FP16."""
+
+from torch import Tensor
+
+
+def from_frames(frames_bgr: Tensor) -> Tensor:
+    """(B, H, W, 3) uint8 to (B, 3, H, W) floats in [0, 1]."""
+    return frames_bgr.float().permute(0, 3, 1, 2) * (1 / 255)  # TensorRT cannot transpose uint8
+
+
+def to_frames(x: Tensor) -> Tensor:
+    """(B, 3, H, W) floats to (B, H, W, 3) uint8."""
+    return (x * 255 + 0.5).clamp(0, 255).permute(0, 2, 3, 1).byte()
+
+
+def spatial_mean(x: Tensor) -> Tensor:
+    """(B, C, H, W) to (B, C), an axis at a time so that no FP16 sum runs over a whole frame."""
+    return x.mean(2).mean(2)
+
+
+def per_channel(values: Tensor) -> Tensor:
+    """(B, C) to (B, C, 1, 1)."""
+    return values[:, :, None, None]
+
+
+def channel_norm(x: Tensor) -> Tensor:
+    """Scale each pixel's features to unit RMS. The layers that follow supply the gain."""
+    return x / ((x * x).mean(1, keepdim=True) + 1e-3).sqrt()
