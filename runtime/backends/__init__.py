@@ -1,0 +1,1 @@
+"""What runs the two graphs: ONNX Runtime or TensorRT, behind one interface."""
