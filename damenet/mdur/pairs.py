@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from damenet.errors import DamenetError
 from damenet.mdur.arrays import Frame
-from damenet.mdur.photos import Photo, find_photos
+from damenet.mdur.photos import PICTURE_SUFFIXES, Photo, find_photos, visible_files
 from damenet.mdur.tasks import Task, parse_task
 
 _CLEAN_FOLDERS = ("target", "clear", "clean", "gt")
@@ -20,9 +20,16 @@ class Pair:
 
     def read(self) -> tuple[Frame, Frame]:
         degraded, clean = self.degraded.read(), self.clean.read()
-        if degraded.shape != clean.shape:
-            raise DamenetError(f"{self.degraded.path} and {self.clean.path} differ in size")
+        self._require_equal(degraded.shape, clean.shape)
         return degraded, clean
+
+    def check_size(self) -> None:
+        """Refuse twins of different sizes now, not hours into a run."""
+        self._require_equal(self.degraded.sides(), self.clean.sides())
+
+    def _require_equal(self, degraded_size: object, clean_size: object) -> None:
+        if degraded_size != clean_size:
+            raise DamenetError(f"{self.degraded.path} and {self.clean.path} differ in size")
 
 
 def is_paired(folder: Path) -> bool:
@@ -49,6 +56,8 @@ def find_pairs(folder: Path) -> list[Pair]:
         if path == clean_folder:
             continue
         if name != "input" and not _is_task(name):
+            if not visible_files(path, PICTURE_SUFFIXES):
+                continue  # notes, or a report
             raise DamenetError(f"{path} is not named for a task, such as rain or low_haze")
         task = None if name == "input" else parse_task(name)
         for stem, photo in _by_stem(path).items():

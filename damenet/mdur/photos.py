@@ -1,5 +1,6 @@
 """Find and read the clean photos, or the video frames, that a user points a command at."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -37,6 +38,11 @@ class Photo:
         if not found:
             raise DamenetError(f"{self.path}: frame {self.video_index} cannot be decoded")
         return frame
+
+    def sides(self) -> list[int]:
+        """A picture's short and long side, from its header."""
+        with _opened_picture(self.path) as image:
+            return sorted(image.size)
 
 
 def visible_files(folder: Path, suffixes: frozenset[str]) -> list[Path]:
@@ -90,8 +96,13 @@ def _read_picture(path: Path) -> Frame:
 @contextmanager
 def _opened_picture(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        with warnings.catch_warnings():  # our own limit is lower, and its message is one line
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            image = Image.open(path)
+        with image:
             _check_size(path, *image.size)
+            if image.mode == "F":  # no file says which of its values is white
+                raise DamenetError(f"{path} holds floating-point values: save it in 8 or 16 bits")
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise DamenetError(f"{path} is not a readable picture: {error}") from error
