@@ -17,10 +17,15 @@ class Backend(ABC):
     manifest: Manifest
     size: SizeRule
     """The frame sizes that this backend's restorer takes; an engine's is fixed."""
+    slow_s_per_megapixel = 3.0
+    """What the watchdog expects of a call until it has timed one. This suits a weak CPU."""
 
     @abstractmethod
     def run(self, network: Network, inputs: Tensors) -> Tensors:
         """Run one graph. Inputs that it does not declare are ignored; the caller owns the outputs."""
+
+    def interrupt(self) -> None:  # noqa: B027
+        """From any thread: make a running `run` raise soon, where that is possible."""
 
     def close(self) -> None:  # noqa: B027
         """Release whatever the backend holds."""

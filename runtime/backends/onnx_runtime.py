@@ -1,0 +1,67 @@
+"""Run a bundle's graphs on the CPU."""
+
+from pathlib import Path
+
+import cv2
+import onnxruntime
+
+from damenet.configs.manifest import NETWORKS, Network, load_manifest, verified_path
+from damenet.errors import DamenetError
+from damenet.runtime.backends.base import Backend, Tensors
+
+_MAX_THREADS = 8  # the layers are small: more threads wait on each other
+_FATAL_ONLY = 4  # errors arrive as exceptions, and need not be printed as well
+
+
+class OnnxRuntimeBackend(Backend):
+    """Runs the bundle's own precision, or with `master` its FP32 graphs."""
+
+    name = "onnxruntime"
+
+    def __init__(self, bundle: Path, master: bool = False) -> None:
+        self.manifest = load_manifest(bundle)
+        self.size = self.manifest.size
+        self._sessions = {}
+        for network in NETWORKS:
+            graphs = self.manifest.graphs[network]
+            path = verified_path(bundle, graphs.master if master else graphs.graph)
+            self._sessions[network] = _Session(path)
+        self._run_options = onnxruntime.RunOptions()
+
+    def run(self, network: Network, inputs: Tensors) -> Tensors:
+        return self._sessions[network].run(inputs, self._run_options)
+
+    def interrupt(self) -> None:
+        running, self._run_options = self._run_options, onnxruntime.RunOptions()
+        running.terminate = True
+
+    def close(self) -> None:
+        self._sessions.clear()
+
+
+class _Session:
+    def __init__(self, path: Path) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        # OpenCV's count respects a container's CPU limit, which ONNX Runtime's own does not.
+        options.intra_op_num_threads = min(cv2.getNumberOfCPUs(), _MAX_THREADS)
+        # Spinning threads would take the cores that decoding and encoding need.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # The pattern is a second block for all activations, on top of those in the arena.
+        options.enable_mem_pattern = False
+        try:
+            self._session = onnxruntime.InferenceSession(
+                path.read_bytes(), options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise DamenetError(
+                f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: upgrade it, or "
+                f"export the bundle again ({' '.join(str(error).split())})"
+            ) from error
+        self._inputs = [tensor.name for tensor in self._session.get_inputs()]
+        self._outputs = [tensor.name for tensor in self._session.get_outputs()]
+
+    def run(self, inputs: Tensors, options: onnxruntime.RunOptions) -> Tensors:
+        feed = {name: inputs[name] for name in self._inputs}
+        outputs = self._session.run(self._outputs, feed, options)
+        return dict(zip(self._outputs, outputs, strict=True))

@@ -1,0 +1,113 @@
+"""A backend that keeps the graphs' contract without a network, and frames to feed it."""
+
+import threading
+import time
+from collections import Counter, deque
+
+import cv2
+import numpy as np
+
+from damenet.configs.manifest import NETWORKS, GraphFile, Graphs, Manifest, SizeRule, Views
+from damenet.mdur.tasks import FACTORS, GLOBAL_FACTORS, task_mask
+from damenet.runtime.backends.base import Backend
+
+EMBEDDING_WIDTH = 4
+
+
+def fake_manifest(fixed_hw=None, **changes):
+    files = {network: GraphFile(file=f"{network}.onnx", sha256="0" * 64) for network in NETWORKS}
+    return Manifest(
+        profile="fake",
+        precision="fp32",
+        thresholds=dict.fromkeys(FACTORS, 0.5),
+        views=Views(crop_size=64, crop_count=12, thumbnail_size=128),
+        size=SizeRule(multiple=32, minimum=64, fixed_hw=fixed_hw),
+        graphs={network: Graphs(graph=file, master=file) for network, file in files.items()},
+    ).model_copy(update=changes)
+
+
+def scene(seed=0, size_hw=(96, 128), low=40, high=160):
+    """A smooth random picture with fine grain. Different seeds are different scenes."""
+    rng = np.random.default_rng(seed)
+    coarse = rng.uniform(low, high, (9, 12, 1)) * rng.uniform(0.9, 1.0, (9, 12, 3))
+    smooth = cv2.resize(coarse.astype(np.float32), size_hw[::-1], interpolation=cv2.INTER_LINEAR)
+    grain = rng.integers(-3, 4, smooth.shape, dtype=np.int8)
+    return np.clip(smooth + grain, 0, 255).astype(np.uint8)
+
+
+class FakeBackend(Backend):
+    """Sees `scores`, and restores by `gain * frame + residual`. Change any attribute at any time.
+
+    scores: {factor: probability}, or a function from the (T, T, 3) thumbnail to that.
+    gain: the tone curve, a number or a function of the thumbnail. As in the real graph it is 1
+        without a global factor in the mask, and is mixed with `earlier_tone` by `keep`.
+    residual: {factor: levels added while that factor is in the mask}.
+    delay_s: how long each call to the restorer takes.
+    """
+
+    name = "fake"
+
+    def __init__(self, scores=None, gain=1.25, residual=None, delay_s=0.0, fixed_hw=None):
+        self.manifest = fake_manifest(fixed_hw)
+        self.size = self.manifest.size
+        self.scores = {"low_light": 0.9} if scores is None else scores
+        self.gain = gain
+        self.residual = residual or {}
+        self.delay_s = delay_s
+        self.calls = Counter()
+        self.last_inputs = {}
+        self.closed = False
+        self.hanging = threading.Event()
+        """Set once a call is stuck."""
+        self._woken = threading.Event()
+        self._faults = {network: deque() for network in NETWORKS}
+
+    def fail_next(self, kind, network="restorer"):
+        """Queue one fault: "raise", "nan", or "hang" (until `wake`)."""
+        assert kind in ("raise", "nan", "hang")
+        if kind == "hang":
+            self._woken.clear()
+        self._faults[network].append(kind)
+
+    def wake(self):
+        self._woken.set()
+
+    def run(self, network, inputs):
+        self.calls[network] += 1
+        self.last_inputs[network] = inputs
+        fault = self._faults[network].popleft() if self._faults[network] else None
+        if fault == "raise":
+            raise RuntimeError("injected fault")
+        if fault == "hang":
+            self.hanging.set()
+            self._woken.wait()
+            self.hanging.clear()
+        outputs = self.perceive(inputs) if network == "perceiver" else self.restore(inputs)
+        if fault == "nan":
+            return {
+                name: value * np.nan if value.dtype == np.float32 else np.zeros_like(value)
+                for name, value in outputs.items()
+            }
+        return outputs
+
+    def perceive(self, inputs):
+        scores = self.scores(inputs["thumbnail"][0]) if callable(self.scores) else self.scores
+        row = np.array([[scores.get(factor, 0.0) for factor in FACTORS]], np.float32)
+        return {"scores": row, "embedding": row[:, :EMBEDDING_WIDTH].copy()}
+
+    def restore(self, inputs):
+        frame, mask = inputs["frame"][0], inputs["mask"][0]
+        size_hw = frame.shape[:2]
+        assert size_hw == (self.size.fixed_hw or self.size.padded(size_hw))
+        if self.delay_s:
+            time.sleep(self.delay_s)
+        gain = self.gain(inputs["thumbnail"][0]) if callable(self.gain) else self.gain
+        gain = gain if mask @ task_mask(GLOBAL_FACTORS) else 1.0
+        keep = inputs["keep"]
+        tone = (gain * (1 - keep) + inputs["earlier_tone"] * keep).astype(np.float32)
+        added = sum(self.residual.get(f, 0) for f, on in zip(FACTORS, mask, strict=True) if on)
+        restored = cv2.addWeighted(frame, float(tone.flat[0]), frame, 0, added)
+        return {"restored": restored[None], "health": np.ones(1, np.float32), "tone": tone}
+
+    def close(self):
+        self.closed = True
