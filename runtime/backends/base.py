@@ -22,7 +22,7 @@ class Backend(ABC):
 
     @abstractmethod
     def run(self, network: Network, inputs: Tensors) -> Tensors:
-        """Run one graph. Inputs that it does not declare are ignored; the caller owns the outputs."""
+        """Run one graph, ignoring inputs that it does not declare. The caller owns the outputs."""
 
     def interrupt(self) -> None:  # noqa: B027
         """From any thread: make a running `run` raise soon, where that is possible."""

@@ -1,0 +1,108 @@
+"""Decode a photo without losing its alpha, depth or colour layout, or refuse it by name."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+
+from damenet.errors import DamenetError
+from damenet.mdur.photos import MAX_PHOTO_PIXELS
+from damenet.runtime.photo_files.pixels import Layout, Pixels
+
+MAX_FILE_BYTES = 700 * 2**20  # the largest picture, uncompressed, in four 16-bit channels
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
+_PNG_DEPTH_AT, _PNG_COLOUR_AT = 24, 25
+_SIZE_LIMIT = f"past the limit of {MAX_PHOTO_PIXELS // 10**6} megapixels"
+
+
+@dataclass(frozen=True, slots=True)
+class PhotoFile:
+    data: bytes
+    format: str
+    """Pillow's name for what the file holds, whatever its suffix says."""
+    orientation: int
+    pixels: Pixels
+    """Upright: the model knows that rain falls downwards."""
+
+
+def read_photo(path: Path) -> PhotoFile:
+    """Errors do not name the file; the caller does."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise DamenetError(f"the file is past the limit of {MAX_FILE_BYTES // 2**20} MiB")
+    with opened(path) as image:
+        if image.width * image.height > MAX_PHOTO_PIXELS:
+            raise DamenetError(f"{image.width}x{image.height} is {_SIZE_LIMIT}")
+        # A camera's JPEG with an appended preview opens as MPO.
+        format_name = "JPEG" if image.format == "MPO" else str(image.format)
+        if format_name != "JPEG" and getattr(image, "is_animated", False):
+            raise DamenetError("it holds several pages or frames: save each as a file of its own")
+        data = path.read_bytes()
+        tag = image.getexif().get(ExifTags.Base.Orientation)
+        orientation = tag if isinstance(tag, int) else 1
+        pixels = _decoded(image, data)
+    # Pillow has already turned a TIFF.
+    upright = pixels if format_name == "TIFF" else pixels.turned(orientation)
+    return PhotoFile(data, format_name, orientation, upright)
+
+
+@contextmanager
+def opened(source: Path | bytes) -> Iterator[Image.Image]:
+    """The picture with only its header read. What Pillow raises inside becomes one line."""
+    # An open file, not a name: Pillow maps named files into memory, and then mishandles rotation.
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # about odd metadata, or sizes that we check
+                with Image.open(file, formats=_FORMATS) as image:
+                    yield image
+        except DamenetError:
+            raise
+        except Image.DecompressionBombError as error:
+            raise DamenetError(f"the picture is {_SIZE_LIMIT}") from error
+        except UnidentifiedImageError as error:
+            raise DamenetError(
+                "it is empty, damaged, or not an 8-bit or 16-bit JPEG, PNG, TIFF, WebP or BMP"
+            ) from error
+        except Exception as error:  # damaged files make Pillow raise errors of nearly every type
+            raise DamenetError(f"its picture or metadata cannot be handled: {error}") from error
+
+
+def _decoded(image: Image.Image, data: bytes) -> Pixels:
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        bits = int(np.max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, 1)))
+        if bits > 8 and not (bits == 16 and image.mode.startswith("I;16")):
+            kind = {"F": "floating-point", "I": "integer"}.get(image.mode, image.mode)
+            raise DamenetError(f"{bits}-bit {kind} TIFF is not supported: save it as 16-bit PNG")
+    image.load()
+    if image.format == "PNG" and data[_PNG_DEPTH_AT] == 16:
+        return _deep_png(image, data)
+    if image.mode.startswith("I;16"):
+        return Pixels(np.asarray(image).astype(np.uint16)[..., None], "L")
+    if image.mode not in ("1", "L", "LA", "P", "PA", "RGB", "RGBA", "CMYK", "YCbCr"):
+        raise DamenetError(f"the colour mode {image.mode} is not supported: save it as RGB")
+    layout = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
+    layout += "A" if image.has_transparency_data else ""
+    values = np.asarray(image if image.mode == layout else image.convert(layout))
+    return Pixels(np.atleast_3d(values), cast(Layout, layout))
+
+
+def _deep_png(image: Image.Image, data: bytes) -> Pixels:
+    """Pillow would cut 16-bit colour to 8 bits without a word."""
+    is_grey = not data[_PNG_COLOUR_AT] & 2
+    if is_grey and image.has_transparency_data:
+        raise DamenetError("16-bit grey with alpha is not supported: save it as 16-bit RGBA")
+    values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if values is None:
+        raise DamenetError("this 16-bit PNG is damaged")
+    if is_grey:
+        return Pixels(values[..., None], "L")
+    if values.shape[2] == 4:
+        return Pixels(cv2.cvtColor(values, cv2.COLOR_BGRA2RGBA), "RGBA")
+    return Pixels(cv2.cvtColor(values, cv2.COLOR_BGR2RGB), "RGB")

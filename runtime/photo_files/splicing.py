@@ -1,0 +1,91 @@
+"""Move metadata from one JPEG or PNG to another as bytes.
+
+Parsing and rewriting it would lose what the parser does not know, and break the offsets inside a
+MakerNote.
+"""
+
+import re
+import struct
+from collections.abc import Iterator
+
+_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # those followed by a length, and the end
+_END, _COMMENT = 0xD9, 0xFE
+_MPF_HEADER = 8  # the marker, the length and "MPF\0"; offsets count from here
+_MPF_ENTRIES_TAG = 0xB002
+_PNG_SIGNATURE = 8
+_PNG_PIXEL_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"IEND", b"tRNS", b"bKGD", b"sBIT", b"hIST"}
+
+
+def splice_jpeg(original: bytes, encoded: bytes) -> bytes:
+    """`encoded`'s picture, with `original`'s metadata and whatever follows its picture."""
+    spliced = bytearray(b"\xff\xd8")
+    index_at, old_end = None, len(original)
+    for marker, start, end in _segments(original):
+        if _is_metadata(marker, original[start:end]):
+            if marker == 0xE2 and original.startswith(b"MPF\0", start + 4):
+                index_at = (start + _MPF_HEADER, len(spliced) + _MPF_HEADER)
+            spliced += original[start:end]
+        elif marker == _END:
+            old_end = end
+    picture_at = next(s for m, s, e in _segments(encoded) if not _is_metadata(m, encoded[s:e]))
+    spliced += encoded[picture_at:]
+    if index_at:
+        old_at, new_at = index_at
+        _move_previews(spliced, new_at, shift=(len(spliced) - new_at) - (old_end - old_at))
+    return bytes(spliced) + original[old_end:]
+
+
+def splice_png(original: bytes, encoded: bytes) -> bytes:
+    """`encoded`'s picture, with every chunk of `original` that does not describe its pixels."""
+    header, *picture = (chunk for chunk in _chunks(encoded) if chunk[4:8] in _PNG_PIXEL_CHUNKS)
+    metadata = (chunk for chunk in _chunks(original) if chunk[4:8] not in _PNG_PIXEL_CHUNKS)
+    return b"".join([encoded[:_PNG_SIGNATURE], header, *metadata, *picture])
+
+
+def _segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:
+    """Marker, start and end of each segment of the first picture."""
+    end = 2
+    while match := _MARKER.search(jpeg, end):
+        marker, start = match[0][1], match.start()
+        if marker == _END:
+            yield marker, start, start + 2
+            return
+        end = start + 2 + int.from_bytes(jpeg[start + 2 : start + 4], "big")
+        yield marker, start, end
+
+
+def _is_metadata(marker: int, segment: bytes) -> bool:
+    # Adobe's segment says how the colours were encoded, so it belongs to the picture.
+    is_adobe = marker == 0xEE and segment.startswith(b"Adobe", 4)
+    return (0xE0 <= marker <= 0xEF or marker == _COMMENT) and not is_adobe
+
+
+def _move_previews(jpeg: bytearray, at: int, shift: int) -> None:
+    """Correct the multi-picture index at `at`, by which cameras find the previews they append."""
+    order = "<" if jpeg[at : at + 2] == b"II" else ">"
+    segment_end = at - _MPF_HEADER + 2 + int.from_bytes(jpeg[at - 6 : at - 4], "big")
+    index = jpeg[at:segment_end]
+    try:
+        (directory,) = struct.unpack_from(f"{order}I", index, 4)
+        (count,) = struct.unpack_from(f"{order}H", index, directory)
+        for field in range(directory + 2, directory + 2 + 12 * count, 12):
+            tag, _, length, first = struct.unpack_from(f"{order}HHII", index, field)
+            if tag != _MPF_ENTRIES_TAG:
+                continue
+            for entry in range(first + 4, first + length, 16):
+                size, offset = struct.unpack_from(f"{order}II", index, entry)
+                moved = (size, offset + shift) if offset else (len(jpeg), 0)
+                struct.pack_into(f"{order}II", index, entry, *moved)
+    except struct.error:
+        return  # editors often leave a broken index behind; it is carried over as it came
+    jpeg[at:segment_end] = index
+
+
+def _chunks(png: bytes) -> Iterator[bytes]:
+    start = _PNG_SIGNATURE
+    while start + 12 <= len(png):
+        end = start + 12 + int.from_bytes(png[start : start + 4], "big")
+        yield png[start:end]
+        if png[start + 4 : start + 8] == b"IEND":
+            return
+        start = end
