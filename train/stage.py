@@ -123,8 +123,10 @@ class Stage:
             self.averaged.parameters(), self.working.parameters(), strict=True
         ):
             average.lerp_(weight, 1 - keep)
-        for average, buffer in zip(self.averaged.buffers(), self.working.buffers(), strict=True):
-            average.copy_(buffer)
+        for name, buffer in self.working.named_buffers():
+            if "running_" in name:  # batch norm's statistics, which differ between processes
+                shared = self.accelerator.reduce(buffer, "mean")
+                self.averaged.get_buffer(name).lerp_(shared, 1 - keep)
 
     def _note_history(self) -> None:
         record = TrainingRecord(

@@ -22,23 +22,25 @@ class WindowAttention(nn.Module):
         self.register_buffer("offsets", down * (2 * window - 1) + across, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        size, heads = self.window, self.heads
-        batch, channels, height, width = x.shape
-        rows, columns = height // size, width // size
+        size, heads, channels = self.window, self.heads, self.heads * self.head_width
+        batch, (height, width) = len(x), x.shape[2:]
         if self.shift:
             x = x.roll((-self.shift, -self.shift), (2, 3))
-        windows = self.qkv(x).reshape(batch, 3 * channels, rows, size, columns, size)
-        windows = windows.permute(0, 2, 4, 3, 5, 1).reshape(-1, size**2, 3 * heads, self.head_width)
+        # With channels last, every later shuffle moves whole runs of memory, not single values.
+        cells = self.qkv(x).permute(0, 2, 3, 1).reshape(batch, height, -1, size * 3 * channels)
+        columns = cells.shape[2]  # not `width // size`: ONNX's shape inference cannot divide
+        cells = cells.reshape(-1, size, columns, size * 3 * channels)
+        windows = cells.transpose(1, 2).reshape(-1, size**2, 3 * heads, self.head_width)
         queries, keys, values = windows.transpose(1, 2).split(
             heads, 1
         )  # (windows, heads, cells, d)
         logits = queries @ keys.transpose(2, 3) * self.head_width**-0.5
         logits = logits + self.position_bias[:, self.offsets]
         if self.shift:
-            logits = logits + self._seams(rows, columns).repeat(batch, 1, 1, 1)
+            logits = logits + self._seams(height // size, columns).repeat(batch, 1, 1, 1)
         mixed = (logits.softmax(3) @ values).transpose(1, 2)
-        mixed = mixed.reshape(batch, rows, columns, size, size, channels).permute(0, 5, 1, 3, 2, 4)
-        x = self.output(mixed.reshape(batch, channels, height, width))
+        cells = mixed.reshape(-1, columns, size, size * channels).transpose(1, 2)
+        x = self.output(cells.reshape(batch, -1, width, channels).permute(0, 3, 1, 2))
         return x.roll((self.shift, self.shift), (2, 3)) if self.shift else x
 
     def _seams(self, rows: int, columns: int) -> Tensor:

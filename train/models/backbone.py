@@ -44,6 +44,7 @@ class CDCB(nn.Module):
     ) -> None:
         super().__init__()
         width, token_width = config.stage_widths[stage], config.token_width
+        self.width = width
         self.modulation = zeroed(nn.Linear(token_width, 2 * width))
         self.spatial = WindowAttention(
             width, config.head_width, config.stage_windows[stage], shifted
@@ -57,7 +58,7 @@ class CDCB(nn.Module):
             self.gate = None if "no_gate" in ablations else LearnedGate(width, token_width)
 
     def forward(self, x: Tensor, g: Tensor) -> Tensor:
-        scale, shift = per_channel(self.modulation(g)).chunk(2, 1)
+        scale, shift = per_channel(self.modulation(g)).split(self.width, 1)
         x = x * (1 + scale) + shift
         spatial = self.spatial(x)
         if self.frequency is None:

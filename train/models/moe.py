@@ -81,6 +81,6 @@ class DecoupledMoE(nn.Module):
         routing = per_channel(F.pad(weights, (0, _BASE_SLOTS), value=1.0))
         if self.router:
             routing = routing * self.router(x)
-        batch, _, height, width = x.shape
-        hidden = F.relu(self.expand(x)).reshape(batch, _SLOTS, self.expert_width, height, width)
-        return self.project((hidden * routing[:, :, None]).flatten(1, 2))
+        hidden = F.relu(self.expand(x))
+        experts = hidden.reshape(len(x), _SLOTS, self.expert_width, -1, x.shape[3])
+        return self.project((experts * routing[:, :, None]).reshape_as(hidden))

@@ -20,7 +20,7 @@ def spatial_mean(x: Tensor) -> Tensor:
 
 def per_channel(values: Tensor) -> Tensor:
     """(B, C) to (B, C, 1, 1)."""
-    return values[:, :, None, None]
+    return values.reshape(len(values), -1, 1, 1)
 
 
 def channel_norm(x: Tensor) -> Tensor:

@@ -84,7 +84,7 @@ class TokenEncoder(nn.Module):
 
     def forward(self, condition: Condition) -> Tensor:
         """(B, 5, e): row s is g_s."""
-        batch, width = condition.mask.shape[0], self.queries.shape[1]
+        batch, width = len(condition.mask), len(self.queries[0])
         extra = [token(condition)[:, None] for token in self.extra_tokens]
         tokens = torch.cat([self.factor_tokens.expand(batch, -1, -1), *extra], 1)
         bias = torch.cat([self.factor_bias(condition), condition.mask[:, : len(extra)] * 0], 1)

@@ -1,0 +1,81 @@
+"""Pick calibration frames that cover all eight factors and clean, whatever the footage holds."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from damenet.mdur.arrays import Frame
+from damenet.mdur.degrade import degrade
+from damenet.mdur.photos import find_photos
+from damenet.mdur.tasks import CLEAN, FACTORS, TASKS, Task
+from damenet.runtime.model import Model
+
+log = logging.getLogger(__name__)
+
+FRAME_HW = (288, 416)
+_SCENES = 48
+_PER_TASK = 3
+_NATURAL_PER_FACTOR = 4
+
+
+@dataclass(frozen=True)
+class Sample:
+    frame: Frame
+    clean: Frame
+    task: Task
+
+
+@dataclass(frozen=True)
+class CalibrationSet:
+    labelled: list[Sample]
+    """Every task, applied to the footage's clean scenes. Losses and thresholds come from these."""
+    natural: list[Frame]
+    """Frames that the footage itself has degraded. They widen the ranges."""
+
+
+def pick_frames(source: Path, model: Model) -> CalibrationSet:
+    photos = find_photos(source)
+    rng = np.random.default_rng(0)
+    chosen = np.unique(np.linspace(0, len(photos) - 1, _SCENES).round().astype(int))
+    clean, restored, natural = [], [], []
+    found: Counter[str] = Counter()
+    for index in tqdm(chosen, "reading frames", leave=False, disable=None):
+        whole = photos[index].read()
+        perception = model.perceive(whole)
+        mask = model.mask(perception.scores)
+        active = [factor for factor, bit in zip(FACTORS, mask, strict=True) if bit]
+        frame = _window(whole, rng)
+        if not active:
+            clean.append(frame)
+        elif min(found[factor] for factor in active) < _NATURAL_PER_FACTOR:
+            natural.append(frame)
+            restored.append(model.restore(frame, model.perceive(frame), mask))
+        found.update(active or ["clean"])
+    log.info("calibration frames: %s", ", ".join(f"{n} {name}" for name, n in found.most_common()))
+    # Footage that is degraded throughout has no clean scene: its restored frames stand in.
+    scenes = clean or restored
+    tasks = [*TASKS * _PER_TASK, *[CLEAN] * min(len(scenes), 24)]
+    labelled = []
+    for index, task in enumerate(tasks):
+        scene = scenes[(index + index // len(TASKS)) % len(scenes)]
+        labelled.append(Sample(degrade(scene, task, rng).frame, scene, task))
+    return CalibrationSet(labelled, natural)
+
+
+def probes() -> list[Frame]:
+    """A grey ramp and a night frame, where a bias or banding from rounding shows most."""
+    ramp = np.linspace(0, 255, FRAME_HW[1])[None, :, None] + np.zeros((FRAME_HW[0], 1, 3))
+    night = ramp * (16 / 255) + np.random.default_rng(0).uniform(0, 4, ramp.shape)
+    return [ramp.round().astype(np.uint8), night.round().astype(np.uint8)]
+
+
+def _window(frame: Frame, rng: np.random.Generator) -> Frame:
+    """A native-size part on the compression grid: resizing would erase noise and blocking."""
+    top, left = (
+        8 * int(rng.integers(max(0, frame.shape[i] - FRAME_HW[i]) // 8 + 1)) for i in (0, 1)
+    )
+    return frame[top : top + FRAME_HW[0], left : left + FRAME_HW[1]].copy()

@@ -1,0 +1,114 @@
+"""Compare PyTorch, ONNX and TensorRT engines on real frames. Exits non-zero if one is out of limits."""
+
+import argparse
+import importlib.util
+import json
+import logging
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+from damenet.configs.manifest import NETWORKS, Precision, load_manifest
+from damenet.errors import DamenetError
+from damenet.evaluation.parity import Row, compare, table
+from damenet.mdur.photos import Photo, find_photos
+from damenet.runtime.backends.base import Backend
+from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from damenet.runtime.backends.tensor_rt import TensorRTBackend
+from damenet.runtime.demo import DEMO_PHOTO
+from damenet.weights import SHIPPED_BUNDLE, SHIPPED_CHECKPOINT
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--model",
+        type=Path,
+        default=SHIPPED_BUNDLE,
+        metavar="BUNDLE",
+        help="default: the shipped model",
+    )
+    add(
+        "--checkpoint",
+        type=Path,
+        metavar="RUN",
+        help="the checkpoint that the bundle came from, to compare PyTorch too",
+    )
+    add(
+        "--input",
+        type=Path,
+        default=DEMO_PHOTO,
+        metavar="FOLDER|VIDEO",
+        help="frames to compare on (default: the demo photo)",
+    )
+    add(
+        "--max-frames",
+        type=int,
+        default=4,
+        metavar="N",
+        help="frames to take, each clean and under all eight factors (default: 4)",
+    )
+    add("--json", type=Path, metavar="FILE", help="write the rows here too")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.max_frames < 1:
+        raise DamenetError(f"--max-frames must be 1 or more, not {arguments.max_frames}")
+    photos = spread(find_photos(arguments.input), arguments.max_frames)
+    checkpoint = arguments.checkpoint or _shipped_checkpoint(arguments.model)
+    rows = check_bundle(arguments.model, checkpoint, photos)
+    print(table(rows))
+    if arguments.json:
+        report = {"format_version": 1, "rows": [asdict(row) for row in rows]}
+        arguments.json.parent.mkdir(parents=True, exist_ok=True)
+        arguments.json.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+    require_passed(rows)
+    return 0
+
+
+def spread(photos: list[Photo], count: int) -> list[Photo]:
+    return photos[:: max(1, len(photos) // count)][:count]
+
+
+def check_bundle(bundle: Path, checkpoint: Path | None, photos: list[Photo]) -> list[Row]:
+    """Run every hop that this bundle has. Engines built for a GPU must run here."""
+    manifest = load_manifest(bundle)
+    with ExitStack() as stack:
+        reference = stack.enter_context(OnnxRuntimeBackend(bundle, master=True))
+        hops: dict[str, tuple[Backend, Precision]] = {}
+        if checkpoint is not None:
+            from damenet.export.torch_backend import TorchBackend
+            from damenet.train.checkpoint import load_checkpoint
+
+            hops["PyTorch"] = TorchBackend(load_checkpoint(checkpoint)), "fp32"
+            if hops["PyTorch"][0].manifest.views != manifest.views:
+                raise DamenetError(f"{bundle} was not exported from {checkpoint}")
+        if manifest.precision != "fp32" or not hops:
+            graphs = stack.enter_context(OnnxRuntimeBackend(bundle))
+            hops[f"{manifest.precision.upper()} ONNX"] = graphs, manifest.precision
+        if any(engine.gpu for engine in manifest.engines):
+            # TensorRT may compute an FP32 engine in TF32, whose mantissa is FP16's.
+            precision: Precision = "fp16" if manifest.precision == "fp32" else manifest.precision
+            engines = stack.enter_context(TensorRTBackend(bundle))
+            hops[f"{manifest.precision.upper()} engine"] = engines, precision
+        else:
+            log.info("the bundle has no engine that can run, so none is compared")
+        return compare(reference, hops, photos)
+
+
+def require_passed(rows: list[Row]) -> None:
+    if failed := [f"{row.hop} on {row.factor}" for row in rows if not row.passed]:
+        raise DamenetError(f"parity failed for {', '.join(failed)}")
+
+
+def _shipped_checkpoint(bundle: Path) -> Path | None:
+    ours, shipped = load_manifest(bundle).graphs, load_manifest(SHIPPED_BUNDLE).graphs
+    if any(ours[network].master != shipped[network].master for network in NETWORKS):
+        log.info("PyTorch is not compared: pass --checkpoint for that")
+    elif importlib.util.find_spec("torch") is None or importlib.util.find_spec("onnxslim") is None:
+        log.info("PyTorch is not compared: the train extra is not installed")
+    else:
+        return SHIPPED_CHECKPOINT
+    return None

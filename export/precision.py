@@ -1,0 +1,81 @@
+"""From a bundle's FP32 masters to a bundle in any precision. This needs no PyTorch."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from damenet.calibration.frames import pick_frames
+from damenet.calibration.qdq import insert_qdq
+from damenet.calibration.sensitivity import Int8Plan, plan_int8
+from damenet.calibration.thresholds import fit_thresholds
+from damenet.calibration.trial import TrialBackend
+from damenet.configs.manifest import (
+    NETWORKS,
+    Graphs,
+    Manifest,
+    Precision,
+    describe_file,
+    load_manifest,
+    verified_path,
+)
+from damenet.errors import DamenetError
+from damenet.export.half import to_half
+from damenet.mdur.tasks import task_mask
+from damenet.runtime.model import Model
+
+log = logging.getLogger(__name__)
+
+LOSS_BUDGET_DB = 0.3
+
+
+def convert_bundle(
+    source: Path,
+    folder: Path,
+    precision: Precision,
+    calibration: Path | None = None,
+    budget_db: float = LOSS_BUDGET_DB,
+) -> Manifest:
+    """Write the new bundle, without engines, into `folder`, which may be `source` itself.
+
+    With `calibration`, the thresholds are fitted too. An INT8 bundle given again without it keeps
+    its scales, so that a board can rebuild its engines without the footage.
+    """
+    manifest = load_manifest(source)
+    requantise = precision == "int8" and (calibration is not None or manifest.precision != "int8")
+    if requantise and calibration is None:
+        raise DamenetError("INT8 needs frames to calibrate on: pass --calibration FOLDER or VIDEO")
+    masters = {n: onnx.load(verified_path(source, manifest.graphs[n].master)) for n in NETWORKS}
+    plan = Int8Plan({network: {} for network in NETWORKS}, {})
+    if calibration is not None:
+        model = Model(TrialBackend(manifest, masters))
+        frames = pick_frames(calibration, model)
+        scores = np.array([model.perceive(sample.frame).scores for sample in frames.labelled])
+        masks = np.array([task_mask(sample.task) for sample in frames.labelled])
+        thresholds = fit_thresholds(scores, masks, manifest.thresholds)
+        log.info("thresholds: %s", ", ".join(f"{k} {v:g}" for k, v in thresholds.items()))
+        manifest = manifest.model_copy(update={"thresholds": thresholds})
+        if requantise:
+            plan = plan_int8(manifest, masters, frames, budget_db)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    unchanged = precision == manifest.precision and not requantise
+    graphs = {}
+    for network, old in manifest.graphs.items():
+        new = old if unchanged else Graphs(graph=old.master, master=old.master)
+        for file in {new.graph, new.master} if folder != source else ():
+            shutil.copyfile(verified_path(source, file), folder / file.file)
+        if not unchanged and precision != "fp32":
+            path = folder / f"{network}.{precision}.onnx"
+            onnx.save(insert_qdq(to_half(masters[network]), plan.layers[network]), path)
+            new = Graphs(graph=describe_file(path), master=old.master)
+        graphs[network] = new
+    figures = (
+        manifest.calibration if unchanged else {k: round(v, 4) for k, v in plan.figures.items()}
+    )
+    changes = {"precision": precision, "graphs": graphs, "engines": (), "calibration": figures}
+    manifest = manifest.model_copy(update=changes)
+    manifest.save(folder)
+    return manifest

@@ -1,0 +1,96 @@
+import cv2
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from damenet.calibration.costs import graph_costs
+from damenet.calibration.frames import pick_frames
+from damenet.calibration.ranges import best_scale
+from damenet.calibration.thresholds import fit_thresholds
+from damenet.configs.manifest import load_manifest
+from damenet.export.precision import convert_bundle
+from damenet.mdur.tasks import FACTORS, TASKS, task_mask
+from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from damenet.runtime.model import Model
+from damenet.weights import SHIPPED_BUNDLE
+from tests.export.graph_tools import graphs_of
+
+
+def test_q_dq_is_signed_symmetric_and_per_channel_on_weights(int8_bundle):
+    graph = graphs_of(int8_bundle)["restorer"].graph
+    weights = {weight.name: numpy_helper.to_array(weight) for weight in graph.initializer}
+    quantisers = [node for node in graph.node if node.op_type == "QuantizeLinear"]
+    assert len(quantisers) > 10
+    for node in quantisers:
+        scale, zero = weights[node.input[1]], weights[node.input[2]]
+        assert zero.dtype == np.int8 and not zero.any() and (scale > 0).all()
+        assert scale.shape == (weights[node.input[0]].shape[:1] if node.input[0] in weights else ())
+    assert np.dtype(np.int32) not in {weight.dtype for weight in weights.values()}
+
+
+def test_most_of_the_restorer_is_int8_within_the_budget(int8_bundle):
+    costs = graph_costs(graphs_of(int8_bundle)["restorer"], (736, 1280))
+    figures = load_manifest(int8_bundle).calibration
+    assert costs.int8_multiply_adds / costs.multiply_adds >= 0.8
+    assert figures["mean_loss_db"] <= 0.3
+    assert figures["worst_task_loss_db"] <= 0.7
+
+
+@pytest.mark.parametrize(
+    ("top", "factors"), [(255, ["artifact"]), (255, ["haze"]), (20, ["low_light", "noise"])]
+)
+def test_a_ramp_keeps_its_colour_and_gains_no_bands(int8_bundle, top, factors):
+    frame = (
+        (np.linspace(0, top, 512)[None, :, None] + np.zeros((96, 1, 3))).round().astype(np.uint8)
+    )
+    exact, quantised = (
+        model.restore(frame, model.perceive(frame), task_mask(factors)).astype(float)
+        for model in (Model(OnnxRuntimeBackend(int8_bundle, master)) for master in (True, False))
+    )
+    assert np.abs(exact.mean((0, 1)) - quantised.mean((0, 1))).max() <= 1
+    steps = [np.abs(np.diff(each.mean((0, 2))[8:-8])).max() for each in (exact, quantised)]
+    assert steps[1] <= steps[0] + 1
+
+
+def test_an_int8_bundle_exported_again_keeps_its_scales(int8_bundle, tmp_path):
+    assert convert_bundle(int8_bundle, tmp_path, "int8") == load_manifest(int8_bundle)
+
+
+def test_footage_that_is_dark_throughout_still_covers_every_task(photo_folder, tmp_path):
+    writer = cv2.VideoWriter(
+        str(tmp_path / "night.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 8, (160, 128)
+    )
+    for shift in range(8):
+        writer.write(cv2.imread(str(photo_folder / "coffee.png"))[shift : shift + 128, :160] // 6)
+    writer.release()
+    frames = pick_frames(tmp_path / "night.avi", Model(OnnxRuntimeBackend(SHIPPED_BUNDLE)))
+    assert {sample.task for sample in frames.labelled} == set(TASKS)
+    assert frames.labelled[0].clean.mean() > 2 * frames.natural[0].mean()
+
+
+def test_the_scale_covers_an_even_spread_and_clips_a_long_tail():
+    rng = np.random.default_rng(0)
+    assert best_scale(rng.uniform(-2, 2, 100_000)) == pytest.approx(2 / 127, rel=0.01)
+    tailed = rng.laplace(size=1_000_000)
+    assert 8 < 127 * best_scale(tailed) < 11 < np.abs(tailed).max()  # theory puts it at 9.9
+
+
+def test_a_threshold_moves_only_on_clear_evidence():
+    masks = np.tile(np.arange(100)[:, None] < 50, 8).astype(float)
+    scores = 0.05 + 0.9 * masks
+    scores[:20, 0] = 0.37  # rain is often missed
+    scores[:2, 1] = 0.37  # snow, twice
+    start = dict.fromkeys(FACTORS, 0.5)
+    assert fit_thresholds(scores, masks, start) == start | {"rain": 0.35}
+
+
+def test_costs_match_a_count_by_hand():
+    kernel = numpy_helper.from_array(np.zeros((8, 3, 3, 3), np.float32), "kernel")
+    node = helper.make_node("Conv", ["x", "kernel"], ["y"], "only")
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 3, "height", "width"])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
+    costs = graph_costs(
+        helper.make_model(helper.make_graph([node], "", [x], [y], [kernel])), (12, 22)
+    )
+    assert (costs.multiply_adds, costs.layers) == (8 * 10 * 20 * 27, 1)
+    assert costs.bytes_moved == 4 * (3 * 12 * 22 + 8 * 27 + 8 * 10 * 20)

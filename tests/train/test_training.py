@@ -1,0 +1,231 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from damenet.cli.main import main
+from damenet.errors import DamenetError
+from damenet.mdur.photos import find_photos
+from damenet.train import checkpoint as checkpoints
+from damenet.train.checkpoint import Checkpoint, load_checkpoint
+from damenet.train.data import Material, PerceiverBatches, PhotoPool
+from damenet.train.pretrained import new_model
+from damenet.train.run import train
+from damenet.train.state import RunState
+from tests.train.tiny import SHORT_RUN, SMALL_NETWORKS, tiny_config, tiny_model
+
+
+@pytest.fixture
+def start(tmp_path):
+    path = tmp_path / "start.safetensors"
+    Checkpoint(tiny_model()).save(path)
+    return path
+
+
+@pytest.fixture
+def material(photo_folder):
+    return Material(find_photos(photo_folder))
+
+
+def arguments(source, run, start, *overrides):
+    settings = [f"--set={value}" for value in (*SMALL_NETWORKS, *SHORT_RUN, *overrides)]
+    return ["train", f"--input={source}", f"--output={run}", f"--init={start}", *settings]
+
+
+def same_weights(first, second):
+    return all(
+        torch.equal(value, second.state_dict()[name]) for name, value in first.state_dict().items()
+    )
+
+
+def test_both_stages_train_and_leave_curves_and_pictures(photo_folder, start, tmp_path):
+    assert main(arguments(photo_folder, tmp_path / "run", start, "data.workers=1")) == 0
+    trained, initial = load_checkpoint(tmp_path / "run"), load_checkpoint(start).model
+    assert [(r.network, r.steps, r.photos) for r in trained.history] == [
+        ("perceiver", 2, 4),
+        ("restorer", 3, 4),
+    ]
+    assert not same_weights(trained.model.perceiver, initial.perceiver)
+    assert not same_weights(trained.model.restorer, initial.restorer)
+    tags = EventAccumulator(str(tmp_path / "run/tensorboard/restorer")).Reload().Tags()
+    assert "validation/gain_db" in tags["scalars"]
+    assert tags["images"] == ["degraded, restored, clean"]
+
+
+def test_pairs_teach_the_restorer_and_leave_the_perceiver_frozen(photo_folder, start, tmp_path):
+    shutil.copytree(photo_folder, tmp_path / "pairs/target")
+    (tmp_path / "pairs/input").mkdir()
+    for path in photo_folder.iterdir():
+        cv2.imwrite(str(tmp_path / "pairs/input" / path.name), cv2.imread(str(path)) // 3)
+    longer = "stage2={steps: 25, learning_rate: 0.01}"
+    assert main(arguments(tmp_path / "pairs", tmp_path / "run", start, longer)) == 0
+    assert same_weights(
+        load_checkpoint(tmp_path / "run").model.perceiver, load_checkpoint(start).model.perceiver
+    )
+    curves = EventAccumulator(str(tmp_path / "run/tensorboard/restorer")).Reload()
+    assert curves.Scalars("validation/gain_db")[-1].value > 3
+
+
+def test_a_run_killed_mid_write_ends_with_the_weights_of_an_unbroken_one(
+    material, start, tmp_path, monkeypatch
+):
+    config = tiny_config("save_minutes=0", "stage2.steps=5")
+    unbroken = train(config, material, material, tmp_path / "unbroken", start)
+    writes = []
+
+    def dying(tensors, path, metadata):
+        writes.append(path)
+        if len(writes) == 11:  # the state after the restorer's third step
+            path.write_bytes(b"half a file")
+            raise KeyboardInterrupt
+        save_file(tensors, path, metadata)
+
+    monkeypatch.setattr(checkpoints, "save_file", dying)
+    with pytest.raises(KeyboardInterrupt):
+        train(config, material, material, tmp_path / "run", start)
+    writes[-1].write_bytes(b"half a file")  # a kill would not have tidied it away
+    state = RunState.load(tmp_path / "run")
+    assert (state.stage, state.step) == (1, 2)
+    resumed = train(config, material, material, tmp_path / "run", start)
+    assert same_weights(resumed.model, unbroken.model)
+    assert [record.steps for record in resumed.history] == [2, 5]
+
+
+def test_a_time_budget_ends_each_stage_early(photo_folder, start, tmp_path):
+    command = arguments(
+        photo_folder, tmp_path / "run", start, "stage1.steps=999", "stage2.steps=999"
+    )
+    assert main([*command, "--minutes", "1e-9"]) == 0
+    assert [record.steps for record in load_checkpoint(tmp_path / "run").history] == [1, 1]
+
+
+def test_mixed_precision_trains(material, start, tmp_path):
+    from accelerate.state import AcceleratorState
+
+    AcceleratorState._reset_state(reset_partial_state=True)
+    try:
+        trained = train(
+            tiny_config("mixed_precision=bf16"), material, material, tmp_path / "run", start
+        )
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+    assert all(value.isfinite().all() for value in trained.model.state_dict().values())
+    assert not same_weights(trained.model.restorer, load_checkpoint(start).model.restorer)
+
+
+TWO_PROCESSES = """
+import os, sys
+from pathlib import Path
+from damenet.mdur.photos import find_photos
+from damenet.train.data import Material
+from damenet.train.run import train
+from tests.train.tiny import tiny_config
+photos, start, folder = map(Path, sys.argv[1:])
+material = Material(find_photos(photos))
+train(tiny_config(), material, material, folder / "run", start).save(folder / os.environ["RANK"])
+"""
+
+
+def test_two_processes_train_together_and_end_with_the_same_weights(
+    photo_folder, material, start, tmp_path
+):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    shared = {
+        "WORLD_SIZE": "2",
+        "LOCAL_WORLD_SIZE": "2",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+    }
+    shared |= {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": "1"}
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-c", TWO_PROCESSES, photo_folder, start, tmp_path],
+            env=os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank},
+        )
+        for rank in "01"
+    ]
+    assert [process.wait(600) for process in processes] == [0, 0]
+    first, second = (load_checkpoint(tmp_path / rank).model for rank in "01")
+    assert same_weights(first, second)
+    alone = train(tiny_config(), material, material, tmp_path / "alone", start).model
+    assert not same_weights(first.restorer, alone.restorer)
+
+
+def test_aligned_views_show_the_same_windows(material):
+    batch = PerceiverBatches(tiny_config("stage1.views=22", "data.wide_share=0"), material, 1, 0)[0]
+    assert len(set(batch["mix"][0].tolist())) == 22
+    clean, bright = (
+        batch["crops"][0][batch["label"][0, :, bit] == batch["label"][0].sum(1)] for bit in (8, 3)
+    )
+    assert np.corrcoef(clean.flatten(), bright.flatten())[0, 1] > 0.95
+
+
+def test_the_photos_held_in_memory_do_not_grow_with_the_collection():
+    class Blank:
+        def read(self):
+            return np.zeros((4, 4, 3), np.uint8)
+
+    pool, rng = PhotoPool([Blank()] * 5000, 0), np.random.default_rng(0)
+    for position in range(4000):
+        pool.draw(position, rng)
+    assert len(pool.decoded) <= 48
+
+
+def test_prompts_come_from_a_sentence_encoder_in_a_folder(tmp_path):
+    from transformers import BertConfig, BertModel, BertTokenizerFast
+
+    words = "[PAD] [UNK] [CLS] [SEP] [MASK] rain snow haze low over blur noise artifact clean"
+    (tmp_path / "vocab.txt").write_text("\n".join(words.split()))
+    BertTokenizerFast.from_pretrained(tmp_path).save_pretrained(tmp_path)
+    sizes = {
+        "hidden_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "intermediate_size": 8,
+    }
+    BertModel(BertConfig(vocab_size=14, **sizes)).save_pretrained(tmp_path)
+    prompts = new_model(tiny_config(f"perceiver.prompt_encoder={tmp_path}")).prompts
+    assert prompts.shape[1] == 8
+    assert len(prompts.unique(dim=0)) == len(prompts)
+
+
+@pytest.mark.parametrize("content", [None, b"not a picture", "tiny"])
+def test_bad_photos_stop_the_run_before_it_starts(tmp_path, start, capsys, content):
+    folder = tmp_path / "photos"
+    folder.mkdir()
+    if content == "tiny":
+        cv2.imwrite(str(folder / "bad.png"), np.zeros((8, 8, 3), np.uint8))
+    elif content:
+        (folder / "bad.png").write_bytes(content)
+    assert main(arguments(folder, tmp_path / "run", start)) == 1
+    assert str(folder / "bad.png" if content else folder) in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_checkpoint_of_other_networks_is_refused_by_key(photo_folder, start, tmp_path, capsys):
+    assert main(arguments(photo_folder, tmp_path / "run", start, "restorer.token_width=32")) == 1
+    assert "restorer.token_width" in capsys.readouterr().err
+
+
+def test_damaged_foreign_and_newer_checkpoints_are_named(start):
+    tensors = load_file(start)
+    tensors = {name: value.clone() for name, value in tensors.items()}
+    start.write_bytes(start.read_bytes()[:-100])
+    with pytest.raises(DamenetError, match="damaged"):
+        load_checkpoint(start)
+    save_file(tensors, start)
+    with pytest.raises(DamenetError, match="not a damenet checkpoint"):
+        load_checkpoint(start)
+    save_file(tensors, start, {"damenet": '{"kind": "checkpoint", "version": 2}'})
+    with pytest.raises(DamenetError, match="upgrade damenet"):
+        load_checkpoint(start)

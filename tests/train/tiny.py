@@ -1,0 +1,62 @@
+"""Small, seeded models and inputs."""
+
+import torch
+
+from damenet.configs.training import load_config
+from damenet.mdur.tasks import task_mask
+from damenet.train.models.damenet import DameNet
+from damenet.train.models.tokens import Condition
+
+SMALL_NETWORKS = [
+    "perceiver.embedding_width=16",
+    "perceiver.crop_size=32",
+    "perceiver.crop_count=2",
+    "perceiver.thumbnail_size=32",
+    "restorer.shell_widths=[8]",
+    "restorer.stage_widths=[8, 8, 16, 8, 8]",
+    "restorer.head_width=8",
+    "restorer.token_width=16",
+]
+SHORT_RUN = [
+    "data.frame_hw=[96, 96]",
+    "data.workers=0",
+    "stage1={steps: 2, batch: 1, views: 3, crop_count: 1, warmup_steps: 0}",
+    "stage2={steps: 3, batch: 2, crop_size: 32, perceiver_crops: 1, warmup_steps: 0}",
+]
+PAPER_FORM = [
+    "restorer={shell_widths: [], spectrum: free, spectrum_terms: 9, base: layer, blocks: 2}"
+]
+
+
+def tiny_config(*overrides):
+    return load_config("edge", [*SMALL_NETWORKS, *SHORT_RUN, *overrides])
+
+
+def tiny_model(*overrides):
+    """Every weight is random, the zero-initialised ones too, so that every part has an effect."""
+    torch.manual_seed(0)
+    model = DameNet(tiny_config(*overrides), prompt_width=12)
+    return shaken(model)
+
+
+def shaken(model):
+    with torch.no_grad():
+        model.prompts.normal_()
+        for parameter in model.restorer.parameters():
+            parameter += 0.03 * torch.randn_like(parameter)
+    return model.eval()
+
+
+def condition(*factors, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    mask = torch.from_numpy(task_mask(factors))[None]
+    return Condition(mask, 0.2 + 0.6 * mask, torch.randn(1, 16, generator=generator))
+
+
+def picture(height=32, width=32, channels=3, seed=0):
+    return torch.rand(1, channels, height, width, generator=torch.Generator().manual_seed(seed))
+
+
+@torch.no_grad()
+def restored(model, told):
+    return model.restorer(picture(64, 64), told, picture(seed=1)).restored
