@@ -1,0 +1,115 @@
+"""The settings of `damenet stream`: one field for each flag, from YAML and the command line."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
+
+from damenet.configs.loading import Settings, read_yaml, validated
+from damenet.errors import DamenetError
+
+View = Literal["restored", "overlay", "side-by-side"]
+HomePath = Annotated[Path, AfterValidator(lambda path: path.expanduser())]
+Text = Annotated[str, Field(min_length=1)]
+
+_SOURCES = ("camera", "input", "demo")
+_PREVIEW_HOST, _PREVIEW_PORT = "127.0.0.1", 8080
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: int
+
+
+class StreamConfig(Settings):
+    version: Literal[1] = 1
+
+    camera: Text | None = None
+    input: Text | None = None
+    demo: Literal[True] | HomePath | None = None
+    """True for the photo that ships with the package."""
+    size: tuple[PositiveInt, PositiveInt] | None = None
+    """Width, then height."""
+    fps: Annotated[float, Field(ge=0.01, le=240)] | None = None
+    max_frames: PositiveInt | None = None
+
+    model: HomePath | None = None
+    backend: Literal["auto", "tensorrt", "onnxruntime"] = "auto"
+    bypass: bool = False
+
+    output: tuple[Text, ...] = ()
+    raw_output: Text | None = None
+    telemetry: HomePath | None = None
+    view: View | None = None
+    bitrate_kbps: Annotated[int, Field(ge=50, le=500_000)] | None = None
+    segment_seconds: Annotated[float, Field(ge=1)] | None = None
+    max_disk_gb: Annotated[float, Field(gt=0)] | None = None
+
+    window: bool = False
+    preview: Endpoint | None = None
+    mavlink: Text | None = None
+    mavlink_system: Annotated[int, Field(ge=1, le=255)] = 1
+
+    @field_validator("camera", mode="before")
+    @classmethod
+    def _camera_number(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            return "0" if value else None
+        return str(value) if isinstance(value, int) else value
+
+    @field_validator("demo", mode="before")
+    @classmethod
+    def _demo_off(cls, value: Any) -> Any:
+        return None if value is False else value
+
+    @field_validator("output", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value or ()
+
+    @field_validator("size", mode="before")
+    @classmethod
+    def _width_x_height(cls, value: Any) -> Any:
+        if value is None or isinstance(value, list | tuple):
+            return value
+        if match := re.fullmatch(r"(\d+)[xX](\d+)", str(value)):
+            return match.groups()
+        raise ValueError("expected WIDTHxHEIGHT, such as 1280x720")
+
+    @field_validator("preview", mode="before")
+    @classmethod
+    def _host_and_port(cls, value: Any) -> Any:
+        if value in (None, "off") or value is False:
+            return None
+        if value is True:
+            return Endpoint(_PREVIEW_HOST, _PREVIEW_PORT)
+        match = re.fullmatch(r"(?:([\w.-]+):)?(\d{1,5})", str(value))
+        if match is None or int(match[2]) > 65535:
+            raise ValueError("expected PORT or HOST:PORT, such as 0.0.0.0:8080")
+        return Endpoint(match[1] or _PREVIEW_HOST, int(match[2]))
+
+    @model_validator(mode="after")
+    def _one_source_at_most(self) -> "StreamConfig":
+        if sum(getattr(self, name) is not None for name in _SOURCES) > 1:
+            raise ValueError("give only one of camera, input and demo")
+        return self
+
+
+def load_stream_config(path: Path | None, flags: Mapping[str, Any]) -> StreamConfig:
+    """`flags` holds only what was typed, and wins over the file."""
+    values: dict[str, Any] = {}
+    if path is not None:
+        for key, value in read_yaml(path).items():
+            field = str(key).replace("-", "_")
+            if field in values:
+                raise DamenetError(f"{path}: {key} is given twice")
+            values[field] = value
+        validated(StreamConfig, values, str(path))
+    if any(name in flags for name in _SOURCES):
+        values = {key: value for key, value in values.items() if key not in _SOURCES}
+    config = validated(StreamConfig, values | dict(flags), "command line")
+    if all(getattr(config, name) is None for name in _SOURCES):
+        raise DamenetError("nothing to restore: give --camera, --input or --demo")
+    return config

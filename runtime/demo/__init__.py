@@ -1,0 +1,1 @@
+"""The demo: a virtual camera, and a photo to point it at."""

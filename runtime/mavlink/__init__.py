@@ -1,0 +1,1 @@
+"""The stream as a MAVLink camera. Needs pymavlink."""

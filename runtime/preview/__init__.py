@@ -1,0 +1,1 @@
+"""A browser's view of a running stream."""

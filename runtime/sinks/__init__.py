@@ -1,0 +1,1 @@
+"""Where frames go: H.264 recordings, RTP, telemetry and a window."""

@@ -1,0 +1,99 @@
+"""Wire a plan's encoders, recorders, senders and telemetry together, each in its own thread."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from damenet.mdur.arrays import Frame
+from damenet.runtime.restorer import Result
+from damenet.runtime.sinks.encoder import Encoder
+from damenet.runtime.sinks.h264 import Picture
+from damenet.runtime.sinks.outlet import Outlet
+from damenet.runtime.sinks.places import Places
+from damenet.runtime.sinks.plan import Plan
+from damenet.runtime.sinks.recorder import Recorder, Recording
+from damenet.runtime.sinks.rtp import RtpSender
+from damenet.runtime.sinks.telemetry import Entry, VideoTelemetry, describe
+from damenet.runtime.sinks.timeline import Shot, Timeline
+
+_FRAMES_QUEUED = 3
+_PICTURES_FOR_DISK = 300  # an SD card can pause for seconds
+_PICTURES_FOR_RTP = 15  # any older is of no use to a pilot
+_LINES_QUEUED = 1000
+
+
+class Outputs:
+    def __init__(
+        self,
+        plan: Plan,
+        draw: Callable[[Result], Frame],
+        fps: float,
+        live: bool,
+        bitrate_kbps: int | None = None,
+    ) -> None:
+        self._live = live
+        self._timeline = Timeline(live, fps)
+        self._places: list[Places] = []
+        restored = [self._recorder(recording) for recording in plan.recordings]
+        restored += [Outlet(RtpSender(to, live), _PICTURES_FOR_RTP, live) for to in plan.receivers]
+        raw = [self._recorder(recording) for recording in plan.raw_recordings]
+        self._writers = restored + raw
+        self._encoders: list[Outlet[Shot]] = []
+        for name, view, writers in (
+            ("the restored video", draw, restored),
+            ("the raw video", lambda result: result.raw, raw),
+        ):
+            if writers:
+                targets = [writer.put for writer in writers]
+                encoder = Encoder(name, view, targets, fps, live, bitrate_kbps)
+                self._encoders.append(Outlet(encoder, _FRAMES_QUEUED, live))
+        self._telemetry: list[Outlet[Entry]] = []
+        if plan.telemetry:
+            telemetry = VideoTelemetry(plan.telemetry, self._places, live)
+            self._telemetry.append(Outlet(telemetry, _LINES_QUEUED, live))
+
+    def write(self, result: Result) -> None:
+        shot = self._timeline.place(result)
+        for encoder in self._encoders:
+            encoder.put(shot)
+        for telemetry in self._telemetry:
+            telemetry.put(Entry(describe(result), shot.pts, time.monotonic()))
+
+    @property
+    def failures(self) -> list[str]:
+        return [outlet.failure for outlet in self._outlets if outlet.failure]
+
+    @property
+    def all_failing(self) -> bool:
+        ends = [*self._writers, *self._telemetry]
+        return bool(ends) and all(outlet.failing for outlet in ends)
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        return {outlet.name: outlet.dropped for outlet in self._outlets if outlet.dropped}
+
+    def close(self, stage_timeout_s: float | None = None) -> None:
+        """Finish every file. An output that is stuck past the time-out is left, as a failure."""
+        _finish(self._encoders, stage_timeout_s)
+        _finish(self._writers, stage_timeout_s)
+        for places in self._places:
+            places.settle(math.inf)
+        _finish(self._telemetry, stage_timeout_s)
+
+    @property
+    def _outlets(self) -> list[Outlet[Any]]:
+        return [*self._encoders, *self._writers, *self._telemetry]
+
+    def _recorder(self, recording: Recording) -> Outlet[Picture]:
+        recorder = Recorder(recording)
+        self._places.append(recorder.places)
+        return Outlet(recorder, _PICTURES_FOR_DISK if self._live else _FRAMES_QUEUED, self._live)
+
+
+def _finish(outlets: list[Outlet[Any]], timeout_s: float | None) -> None:
+    started_s = time.monotonic()
+    for outlet in outlets:
+        outlet.finish()
+    for outlet in outlets:
+        outlet.wait(None if timeout_s is None else max(0, started_s + timeout_s - time.monotonic()))

@@ -1,0 +1,108 @@
+"""Turn the output settings into files and receivers, refusing any that would destroy something."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from damenet.configs.stream import Endpoint, StreamConfig
+from damenet.errors import DamenetError
+from damenet.mdur.photos import PICTURE_SUFFIXES, VIDEO_SUFFIXES
+from damenet.runtime.sinks.recorder import CONTAINERS, Recording
+from damenet.runtime.sinks.segments import numbered_files
+from damenet.runtime.sources.passwords import hide_passwords
+
+_RTP_PORT = 5600
+_SEGMENT_S = 300.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    recordings: tuple[Recording, ...]
+    raw_recordings: tuple[Recording, ...]
+    receivers: tuple[Endpoint, ...]
+    telemetry: Path | None
+
+
+def plan_outputs(config: StreamConfig, live: bool, input_file: Path | None) -> Plan:
+    """`input_file` is the video or the demo's photo, which no output may touch."""
+    stem = "demo" if input_file is None or config.demo else input_file.stem
+    names = ("restored", "raw") if live else (stem, f"{stem}-raw")
+    files = [text for text in config.output if "://" not in text]
+    raw_files = [config.raw_output] if config.raw_output else []
+    share_bytes = None
+    if config.max_disk_gb and (files or raw_files):
+        share_bytes = max(1, round(config.max_disk_gb * 1e9 / len(files + raw_files)))
+
+    def recording(text: str, name: str) -> Recording:
+        path, is_folder = _video_path(text, name)
+        segment_s = config.segment_seconds
+        if share_bytes or (live and is_folder):
+            segment_s = segment_s or _SEGMENT_S
+        return Recording(path, not live, segment_s, share_bytes)
+
+    plan = Plan(
+        tuple(recording(text, names[0]) for text in files),
+        tuple(recording(text, names[1]) for text in raw_files),
+        tuple(dict.fromkeys(_receiver(text) for text in config.output if "://" in text)),
+        config.telemetry,
+    )
+    everything = plan.recordings + plan.raw_recordings
+    paths = [each.path for each in everything] + ([plan.telemetry] if plan.telemetry else [])
+    deletable = [
+        f for each in everything if share_bytes for f in numbered_files(each.path).values()
+    ]
+    refuse_overlap(paths + deletable, input_file)
+    check_telemetry_path(plan.telemetry)
+    return plan
+
+
+def refuse_overlap(outputs: Iterable[Path], input_path: Path | None) -> None:
+    seen: list[Path] = []
+    for path in outputs:
+        if input_path is not None and _same(path, input_path):
+            raise DamenetError(f"{path} is an input of this run: write to another path")
+        if any(_same(path, other) for other in seen):
+            raise DamenetError(f"{path} is named for two outputs: give each its own path")
+        seen.append(path)
+
+
+def check_telemetry_path(path: Path | None) -> None:
+    """This also shields the photos of a folder, and a file that a pipeline reads."""
+    if path is None:
+        return
+    if path.is_dir() or path.resolve().suffix.lower() in PICTURE_SUFFIXES | VIDEO_SUFFIXES:
+        raise DamenetError(f"--telemetry writes lines of JSON: give a .jsonl file, not {path}")
+
+
+def _same(first: Path, second: Path) -> bool:
+    if first.exists() and second.exists():
+        return first.samefile(second)
+    return first.resolve() == second.resolve()
+
+
+def _video_path(text: str, name: str) -> tuple[Path, bool]:
+    if "://" in text:
+        raise DamenetError(f"--raw-output takes a file or a folder, not {hide_passwords(text)}")
+    path = Path(text).expanduser()
+    if path.is_dir() or text.endswith(("/", os.sep)) or not path.suffix:
+        if path.exists() and not path.is_dir():
+            raise DamenetError(f"{path} is not a folder: give a folder, or a name ending in .mp4")
+        return path / f"{name}.mp4", True
+    if path.suffix.lower() not in CONTAINERS:
+        raise DamenetError(
+            f"cannot record video to {path}: end the name in {', '.join(CONTAINERS)}, "
+            "or in / for a folder"
+        )
+    return path, False
+
+
+def _receiver(url: str) -> Endpoint:
+    match = re.fullmatch(r"rtp://(?:([\w.-]+)|\[([0-9a-f:]+)\])(?::([0-9]{1,5}))?/?", url, re.I)
+    if match is None or not 0 < int(match[3] or _RTP_PORT) < 65535:
+        raise DamenetError(
+            f"cannot send to {hide_passwords(url)}: expected rtp://HOST:PORT, "
+            f"such as rtp://192.168.1.10:{_RTP_PORT}"
+        )
+    return Endpoint(match[1] or match[2], int(match[3] or _RTP_PORT))

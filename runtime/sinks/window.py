@@ -1,0 +1,44 @@
+"""A window on the desktop, where OpenCV has one. Only the main thread may draw it."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+
+import cv2
+
+from damenet.mdur.arrays import Frame
+from damenet.runtime.restorer import Result
+
+_TITLE = "damenet (b: bypass, q: quit)"
+
+
+def why_no_window() -> str | None:
+    if not re.search(r"GUI:\s+(?!NONE)\w", cv2.getBuildInformation()):
+        return "this OpenCV was built without one"
+    # Qt aborts the process when it finds no display, so trying is not an option.
+    if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
+        return "there is no display"
+    return None
+
+
+class Window:
+    def __init__(self, draw: Callable[[Result], Frame]) -> None:
+        self._draw = draw
+        self._shown: Result | None = None
+
+    def show(self, result: Result | None) -> str:
+        """Draw `result` if it is new, and return the key that was pressed, if any."""
+        if result is None:
+            return ""
+        if self._shown is None:
+            cv2.namedWindow(_TITLE, cv2.WINDOW_NORMAL | cv2.WINDOW_KEEPRATIO)
+        if result is not self._shown:
+            cv2.imshow(_TITLE, self._draw(result))
+            self._shown = result
+        key = cv2.waitKey(1) & 0xFF
+        return {ord("b"): "b", ord("q"): "q", 27: "q"}.get(key, "")
+
+    def close(self) -> None:
+        if self._shown is not None:
+            cv2.destroyAllWindows()

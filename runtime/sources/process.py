@@ -1,0 +1,92 @@
+"""Run OpenCV's capture in a process of its own.
+
+A read that hangs can then be killed, a decoder that crashes takes nothing with it, and what
+OpenCV, FFmpeg and GStreamer print (URLs with their passwords) never reaches our stderr.
+"""
+
+import dataclasses
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from threading import Thread
+from typing import Any
+
+from damenet.runtime.sources.address import LiveAddress
+from damenet.runtime.sources.wire import receive
+
+_PIPE_BYTES = 1 << 20
+_RELEASE_TIMEOUT_S = 0.5
+_DEFAULTS = {
+    # Over UDP a lost packet smears the picture. Probing the rate would delay the first frame.
+    "OPENCV_FFMPEG_CAPTURE_OPTIONS": "rtsp_transport;tcp|fpsprobesize;0",
+    "OPENCV_FFMPEG_THREADS": "2",  # each decoding thread holds a frame back
+    "OPENCV_FFMPEG_LOGLEVEL": "16",
+}
+# Only these phrases are passed on, so no spelling of a password can be.
+_CAUSES = re.compile(
+    r"401 Unauthorized|Unauthorized|403 Forbidden|404 Not Found|Connection refused|No route to host"
+    r"|Network is unreachable|Failed to resolve hostname|timed out|timeout triggered|resource busy"
+    r"|Permission denied|No cameras available|Internal data stream error|Could not open resource"
+    r"|Resource not found|No module named '\w+'"
+)
+_BAD_PIPELINE = re.compile(
+    r'Error opening bin: (no element "\w+"|no property|could not \w+|syntax error)?'
+)
+
+
+class CaptureProcess:
+    def __init__(self) -> None:
+        self.cause = ""
+        """Why the last attempt failed, as far as the libraries said."""
+        self.pipeline_mistake = ""
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "damenet.runtime.sources.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=_DEFAULTS | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            pipesize=_PIPE_BYTES,
+            start_new_session=True,  # Ctrl-C is the parent's to handle
+        )
+        self._listener = Thread(target=self._read_stderr, name="capture-stderr", daemon=True)
+        self._listener.start()
+
+    def connect(self, address: LiveAddress) -> None:
+        """The address goes through a pipe: a command line is visible to every user."""
+        assert self._process.stdin
+        self.cause = ""
+        with suppress(OSError, ValueError):  # `receive` reports a process that has gone
+            self._process.stdin.write(json.dumps(dataclasses.asdict(address)).encode() + b"\n")
+            self._process.stdin.flush()
+
+    def receive(self) -> dict[str, Any] | None:
+        return receive(self._process.stdout)
+
+    def stop(self) -> None:
+        """Let the process release its camera, or else kill it. Any thread may call this."""
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_RELEASE_TIMEOUT_S)
+        self._process.kill()
+
+    def close(self) -> None:
+        assert self._process.stdout
+        self.stop()
+        self._process.wait()
+        self._process.stdout.close()
+        self._listener.join(_RELEASE_TIMEOUT_S)
+
+    def _read_stderr(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as lines:
+            for line in lines:
+                text = line.decode(errors="replace")
+                if mistake := _BAD_PIPELINE.search(text):
+                    self.pipeline_mistake = mistake[1] or "it cannot be parsed"
+                elif cause := _CAUSES.search(text):
+                    self.cause = self.cause or cause[0]
