@@ -33,7 +33,7 @@ class Pair:
 
 
 def is_paired(folder: Path) -> bool:
-    """Whether the folder has a clean folder and, beside it, `input` or a folder named for a task."""
+    """Whether a clean folder stands beside `input`, or beside a folder named for a task."""
     folders = _subfolders(folder)
     others = folders.keys() - set(_CLEAN_FOLDERS)
     return len(others) < len(folders) and any(name == "input" or _is_task(name) for name in others)

@@ -31,7 +31,7 @@ def test_the_clean_task_changes_no_level():
     assert np.array_equal(benchmark_frame(ramp, (), "a"), ramp)
 
 
-@settings(deadline=None, derandomize=True, max_examples=80)
+@settings(max_examples=80)
 @given(
     st.sampled_from(MIXES),
     st.tuples(st.integers(64, 81), st.integers(64, 81)),

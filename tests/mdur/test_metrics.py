@@ -11,7 +11,7 @@ from damenet.mdur.tasks import TASKS
 from tests.mdur.pictures import scene
 
 
-@settings(deadline=None, derandomize=True, max_examples=30)
+@settings(max_examples=30)
 @given(st.sampled_from(TASKS[1:]), st.integers(16, 70), st.integers(16, 70))
 def test_the_metrics_agree_with_scikit_image(task, height, width):
     clean = scene(1, (height, width))

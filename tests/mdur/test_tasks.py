@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from damenet.errors import DamenetError
@@ -24,7 +24,6 @@ def test_the_mixes_hold_every_task_and_no_contradiction():
     assert len(tasks.MIXES) == 1 + 8 + 26 + 44 + 41
 
 
-@settings(deadline=None, derandomize=True)
 @given(st.lists(st.sampled_from(FACTORS), min_size=1, unique=True), st.sampled_from("+_"))
 def test_a_name_is_read_in_any_order_and_case(factors, joint):
     task = parse_task(joint.join(factors).upper())

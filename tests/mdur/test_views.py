@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from damenet.mdur.views import crops, thumbnail
@@ -12,7 +12,6 @@ def coordinates(height, width):
     return np.dstack([rows, columns, rows])
 
 
-@settings(deadline=None, derandomize=True)
 @given(st.integers(1, 150), st.integers(1, 150), st.integers(1, 13))
 def test_any_frame_gives_views_of_the_size_asked_for(height, width, count):
     frame = coordinates(height, width)
@@ -20,7 +19,6 @@ def test_any_frame_gives_views_of_the_size_asked_for(height, width, count):
     assert thumbnail(frame, 24).shape == (24, 24, 3)
 
 
-@settings(deadline=None, derandomize=True)
 @given(st.integers(32, 255), st.integers(32, 255), st.integers(1, 13))
 def test_crops_are_unscaled_and_start_on_the_compression_grid(height, width, count):
     frame = coordinates(height, width)

@@ -1,0 +1,25 @@
+"""Saving a command's results as JSON."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+from damenet.errors import DamenetError
+from damenet.files import replacing
+
+
+def prepare_json(path: Path) -> None:
+    """Find out now, not after a long run, whether the results can be saved."""
+    if path.suffix.lower() != ".json" or path.is_dir():
+        raise DamenetError(f"{path} must name a .json file")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryFile(dir=path.parent):
+        pass
+
+
+def write_json(results: Any, path: Path) -> None:
+    """`results` is a dataclass."""
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(asdict(results), indent=2) + "\n", encoding="utf-8")

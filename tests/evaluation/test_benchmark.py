@@ -1,0 +1,136 @@
+import json
+import sys
+from dataclasses import replace
+from itertools import chain, islice, repeat
+
+import numpy as np
+import pytest
+
+from damenet.cli.main import main
+from damenet.errors import DamenetError
+from damenet.evaluation import benchmark, workloads
+from damenet.evaluation.roofline import Board, Counts, roofline
+from damenet.evaluation.speeds import Run, ratios
+from damenet.evaluation.stopwatch import (
+    Budget,
+    Latency,
+    Timing,
+    in_own_process,
+    measure,
+    peak_memory_mb,
+)
+from damenet.weights import SHIPPED_BUNDLE
+from tests.core.fakes import FakeBackend, scene
+
+TINY = ["--size", "96x64", "--frames", "2", "--backend", "onnxruntime"]
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+
+
+def run_taking(name, size_hw, milliseconds):
+    return Run(name, size_hw, Timing(1, {"total": Latency(milliseconds, 999)}, 1, None))
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    monkeypatch.setattr(benchmark, "in_own_process", lambda work: work())
+
+
+def test_percentiles_leave_out_the_warm_up():
+    slow_start = repeat({"perceive": 0.3, "restore": 0.3}, 3)
+    laps = ({"perceive": 0.001, "restore": ms / 1000} for ms in range(1000))
+    timing = measure(chain(slow_start, laps), Budget(frames=101, seconds=60))
+    assert timing.frames == 101
+    restore, total = timing.stages["restore"], timing.stages["total"]
+    assert (restore.p50_ms, restore.p99_ms, total.p50_ms) == pytest.approx((50, 99, 51))
+    assert timing.fps == pytest.approx(1000 / 51)
+
+
+def test_a_slow_run_warms_up_once_and_stops_at_the_time_limit():
+    laps = iter([{"restore": 15.0}] * 9)
+    assert measure(laps, Budget(frames=100, seconds=20)).frames == 2
+    assert len(list(laps)) == 9 - 1 - 2
+
+
+@on_linux
+def test_a_runs_peak_memory_leaves_out_its_parents():
+    ballast = np.ones(200_000_000, np.uint8)
+    assert 0 < in_own_process(peak_memory_mb) < peak_memory_mb() - ballast.nbytes / 2e6
+
+
+def test_ratios_compare_medians_at_the_same_size():
+    models = [run_taking("ours", (720, 1280), 100), run_taking("ours", (1080, 1920), 230)]
+    rivals = [run_taking("denoiser", (720, 1280), 450), run_taking("paper", (1080, 1920), 4600)]
+    at_720p, at_1080p = ratios(models, rivals)
+    assert (at_720p.times_as_fast_as, at_720p.cost_over_720p) == ({"denoiser": 4.5}, 1)
+    assert (at_1080p.times_as_fast_as, at_1080p.cost_over_720p) == ({"paper": 20}, 2.3)
+
+
+def test_the_roofline_is_the_slower_of_arithmetic_and_memory():
+    board = Board(fp16_tflops=10, int8_tops=20, memory_gb_per_s=50)
+    counts = Counts(15 * 10**9, int8_multiply_adds=10 * 10**9, layers=1, bytes_moved=10**7)
+    bound = roofline([counts], board)
+    assert (bound.compute_ms, bound.memory_ms, bound.max_fps) == pytest.approx((2, 0.2, 500))
+    assert roofline([replace(counts, bytes_moved=10**9)], board).max_fps == pytest.approx(50)
+
+
+def test_the_overhead_is_timed_on_restored_frames_without_running_a_graph():
+    backend = FakeBackend(scores={})
+    assert len(list(islice(workloads.runtime_laps(backend, scene()), 5))) == 5
+    assert backend.calls == {"perceiver": 1, "restorer": 1}
+
+
+@on_linux
+def test_the_command_times_the_shipped_model_and_leaves_its_bundle_alone(tmp_path, capsys):
+    before = {path: path.stat().st_mtime_ns for path in SHIPPED_BUNDLE.iterdir()}
+    options = ["--precision", "fp32", "--rivals", "denoiser", "--output", str(tmp_path / "a.json")]
+    status, printed = main(["benchmark", *TINY, *options]), capsys.readouterr().out
+    speeds = json.loads((tmp_path / "a.json").read_bytes())
+    assert (speeds["format_version"], speeds["failed"], status) == (1, {}, 0)
+    (model,), (stream,), (cost,) = speeds["models"], speeds["streams"], speeds["costs"]
+    assert (model["name"], model["size_hw"]) == ("onnxruntime fp32", [64, 96])
+    assert list(model["timing"]["stages"]) == ["perceive", "restore", "total"]
+    assert list(speeds["ratios"][0]["times_as_fast_as"]) == ["denoiser"]
+    assert list(speeds["video"][0]["timing"]["stages"]) == ["decode", "encode", "total"]
+    assert stream["frames"] == model["timing"]["frames"]
+    assert "AGX Orin 64GB" in cost["roofline_bound"]
+    assert "NOT A MEASUREMENT" in printed
+    assert before == {path: path.stat().st_mtime_ns for path in SHIPPED_BUNDLE.iterdir()}
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_what_is_missing_or_fails_is_named_and_the_rest_is_measured(monkeypatch, capsys):
+    def fail(*_):
+        raise DamenetError("out of order")
+
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    monkeypatch.setattr(benchmark, "run_stream", fail)
+    assert main(["benchmark", *TINY, "--backend", "auto"]) == 1
+    printed = capsys.readouterr().out
+    for line in (
+        "Skipped tensorrt: tensorrt is not installed",
+        "Skipped eager: torch is not installed",
+        "Skipped paper: torch is not installed",
+        "Skipped int8: pass --calibration",
+        "FAILED a stream on onnxruntime fp32: out of order",
+        "\nonnxruntime fp16 ",
+        "\ndenoiser ",
+    ):
+        assert line in printed
+
+
+@pytest.mark.usefixtures("in_this_process")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--size", "720"], "WIDTHxHEIGHT"),
+        (["--size", "99999x720"], "from 64 to 4096"),
+        (["--output", "results"], "must name a .json file"),
+        (["--calibration", "nowhere"], "nowhere does not exist"),
+        (["--model", "nowhere"], "nowhere is not a bundle"),
+        (["--backend", "tensorrt"], "tensorrt is not installed"),
+    ],
+)
+def test_a_wrong_option_gets_one_line(refusal, monkeypatch, options, message):
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    assert message in refusal("benchmark", *options)
