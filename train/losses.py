@@ -30,13 +30,16 @@ def alignment_loss(images: Tensor, prompts: Tensor, labels: Tensor) -> Tensor:
 def log_mse_loss(restored: Tensor, clean: Tensor) -> Tensor:
     """Each sample's squared error in decibels, so that dark samples do not drown mild ones.
 
-    Luma counts double. The scale gives gradients the size of L1's at an error of 0.04, which keeps
-    the other losses' weights meaningful; the floor stops near-perfect samples from taking over.
+    Half of it is taken with the error's mean removed, so that a miss in brightness, which often
+    cannot be helped, does not hide errors of detail. Luma counts double. The scale gives gradients
+    the size of L1's at an error of 0.04, which keeps the other losses' weights meaningful; the
+    floor stops near-perfect samples from taking over.
     """
     error = restored - clean
-    luma = (error * error.new_tensor(_LUMA_BGR).view(1, 3, 1, 1)).sum(1)
-    squared = (error.square().mean((1, 2, 3)) + 2 * luma.square().mean((1, 2))) / 3
-    return 0.02 * (squared / 1e-4).log1p().mean()
+    luma = (error * error.new_tensor(_LUMA_BGR).view(1, 3, 1, 1)).sum(1, keepdim=True)
+    total = (error.square().mean((1, 2, 3)) + 2 * luma.square().mean((1, 2, 3))) / 3
+    bias = (error.mean((2, 3)).square().mean(1) + 2 * luma.mean((1, 2, 3)).square()) / 3
+    return 0.01 * ((total / 1e-4).log1p() + ((total - bias) / 1e-4).log1p()).mean()
 
 
 def frequency_loss(restored: Tensor, clean: Tensor) -> Tensor:

@@ -39,8 +39,11 @@ def _regraded(frame: Frame, rng: Generator) -> Frame:
     saturation = rng.uniform(0.75, 1.15)
     gains = np.exp(rng.normal(0, 0.025, 3) + rng.normal(0, 0.06))
     frame = cv2.transform(frame, gains[:, None] * (saturation * np.eye(3) + (1 - saturation) / 3))
-    black = rng.uniform(0, 0.06) if rng.random() < 0.4 else 0.0
+    black = rng.uniform(0, 0.05) if rng.random() < 0.3 else 0.0
     curve = black + (1 - black) * np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.08))
+    if rng.random() < 0.12:  # a punchy grade, which clips some shadows as well as some highlights
+        low, high = np.percentile(frame[::8, ::8], [rng.uniform(2, 12), rng.uniform(86, 99)])
+        curve = np.clip((np.arange(256) - low) / max(high - low, 100), 0, 1) ** rng.uniform(0.7, 1)
     frame = cv2.LUT(frame, (255 * curve).round().astype(np.uint8))
     if rng.random() < 0.3:
         frame = cv2.GaussianBlur(frame, (3, 3), rng.uniform(0.3, 0.6))

@@ -38,7 +38,7 @@ stage2:
   crop_size: 64
   perceiver_crops: 6
   optimizer: muon
-  learning_rate: 2e-3
+  learning_rate: 3.5e-3
   average: 0.99
   pixel_loss: log_mse
   overview_weight: 1.0

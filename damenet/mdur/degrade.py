@@ -53,7 +53,10 @@ def degrade(clean_bgr: Frame, task: Task, rng: Generator, wide_share: float = 0.
         if factor in task:
             x, applied = _STEPS[factor](x, rng, rng.random() < wide_share)
             strengths.update(applied)
-    return Degraded(camera.to_frame(x), np.array(list(strengths.values()), np.float32))
+    frame = camera.to_frame(x)
+    if wide_share and task and "artifact" not in task and rng.random() < 0.4 * wide_share:
+        frame = camera.jpeg(frame, int(rng.integers(65, 96)))  # real weather arrives compressed
+    return Degraded(frame, np.array(list(strengths.values()), np.float32))
 
 
 def benchmark_frame(clean_bgr: Frame, task: Task, name: str, seed: int = 0) -> Frame:

@@ -16,14 +16,14 @@ def haze(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float
         transmission = rng.uniform(0.35, 0.7) + 0.1 * field
         airlight = rng.uniform(0.7, 0.95) + rng.uniform(-0.02, 0.02, 3)
     else:
-        if rng.random() < 0.5:  # an oblique view: distance grows towards the top
+        if rng.random() < 0.55:  # an oblique view: distance grows towards the top
             rows = np.linspace(1, 0, x.shape[0], dtype=np.float32)[:, None]
-            depth = rng.uniform(0.15, 0.7) + rng.uniform(0.3, 1.6) * rows ** rng.uniform(1, 2.5)
+            depth = rng.uniform(0, 0.6) + rng.uniform(0.6, 2.2) * rows ** rng.uniform(1, 2.5)
             transmission = np.exp(-depth * (1 + 0.2 * field))
         else:
             transmission = rng.uniform(0.25, 0.78) + rng.uniform(0, 0.15) * field
-        blue_to_brown = rng.normal(0.01, 0.035) * np.array([1, 0.1, -1])
-        airlight = rng.uniform(0.58, 1.0) + blue_to_brown + rng.uniform(-0.015, 0.015, 3)
+        blue_to_brown = rng.normal(0.005, 0.035) * np.array([1, 0.1, -1])
+        airlight = rng.uniform(0.5, 1.0) + blue_to_brown + rng.uniform(-0.015, 0.015, 3)
     opacity = 1 - transmission
     density = float(opacity.mean())
     strengths = {"haze": 2 * density, "airlight": 2.5 * density * float(airlight.mean())}
@@ -40,7 +40,18 @@ def rain(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float
     angle = np.radians(rng.uniform(-40, 40))
     length_px = float(np.exp(rng.uniform(np.log(10), np.log(70))))
     per_pixel = rng.uniform(0.025, 0.2) / length_px
-    if rng.random() < 0.35:  # drops smeared by the shutter
+    kind = rng.random()
+    if kind < 0.35:  # a downpour: countless faint streaks merge into a grain, under a few near ones
+        drops = rng.random(size_hw, np.float32) ** np.float32(rng.uniform(3, 40))
+        grain = cv2.filter2D(drops, -1, line_kernel(length_px * 0.7, np.pi / 2 - angle))
+        grain = cv2.GaussianBlur(grain, (0, 0), rng.uniform(0.3, 1.1))
+        grain = np.maximum((grain - grain.mean()) / (grain.std() + 1e-6) + rng.uniform(0, 1.2), 0)
+        lengths = (0.4 * length_px, 1.2 * length_px)
+        near = _streaks(size_hw, rng, per_pixel * rng.uniform(0, 0.2), lengths, angle, 0.05, 1)
+        layer = grain * rng.uniform(0.05, 0.17) + near * rng.uniform(0, 0.5)
+        layer *= 1 + rng.uniform(0, 0.7) * smooth_field(size_hw, rng)
+        return _precipitation(x, np.minimum(layer, 0.9), rng.uniform(0.8, 1), "rain")
+    if kind < 0.55:  # drops smeared by the shutter
         drops = (rng.random(size_hw, np.float32) < per_pixel) * rng.random(size_hw, np.float32)
         kernel = line_kernel(length_px, np.pi / 2 - angle)
         layer = cv2.filter2D(drops, -1, kernel * length_px * rng.uniform(1, 1.8))
@@ -62,13 +73,15 @@ def snow(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float
     height, width = x.shape[:2]
     per_pixel, largest_px, skew, softness, faintest = rng.uniform(0.001, 0.003), 5.0, 3.0, 0.8, 0.6
     if wide:
-        largest_px = rng.uniform(2.5, 9)
-        per_pixel = rng.uniform(0.0007, 0.004) * min(1.3, 5 / largest_px)
+        largest_px = float(np.exp(rng.uniform(np.log(1.5), np.log(9))))
+        per_pixel = rng.uniform(0.0007, 0.004) * min(2, 5 / largest_px)
         skew, softness, faintest = rng.uniform(1.5, 6), rng.uniform(0.4, 1.5), rng.uniform(0.3, 1)
     count = max(1, round(per_pixel * height * width))
     centres = (rng.random((count, 2)) * (width, height) * 4).astype(int).tolist()
     radii = ((1 + (largest_px - 1) * rng.random(count) ** skew) * 4).astype(int).tolist()
-    levels = (rng.uniform(faintest, 1, count) * 255).tolist()
+    levels = (
+        rng.uniform(faintest, 1, count) * 255 * (rng.uniform(0.55, 1) if wide else 1)
+    ).tolist()
     edge = cv2.LINE_8 if wide and rng.random() < 0.5 else cv2.LINE_AA
     flakes = np.zeros((height, width), np.uint8)
     for centre, radius, level in zip(centres, radii, levels, strict=True):

@@ -1,4 +1,4 @@
-"""The five conditioned stages, and the shell of plain convolutions around them."""
+"""The five conditioned stages, and the backbone that holds them."""
 
 from collections.abc import Collection
 
@@ -9,22 +9,11 @@ from torch import Tensor, nn
 from damenet.configs.training import Ablation, RestorerConfig
 from damenet.train.models.attention import WindowAttention
 from damenet.train.models.frequency import FrequencyBranch, SpectralMasks
+from damenet.train.models.layers import Resample, zeroed
 from damenet.train.models.moe import DecoupledMoE
+from damenet.train.models.shell import ShellLevel, Stem
 from damenet.train.models.tensors import channel_norm, per_channel
 from damenet.train.models.tokens import STAGES
-
-
-def zeroed(layer: nn.Conv2d | nn.Linear) -> nn.Module:
-    """The layer, starting as a no-op on its residual path."""
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
-
-
-def rectified(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2)
-    nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
-    return nn.Sequential(convolution, nn.ReLU(inplace=True))
 
 
 class LearnedGate(nn.Module):
@@ -82,20 +71,6 @@ class Block(nn.Module):
         return x + self.moe(channel_norm(x), g, mask)
 
 
-class Resample(nn.Module):
-    """Moves features between two stages' widths and scales."""
-
-    def __init__(self, inputs: int, outputs: int, ratio: float) -> None:
-        super().__init__()
-        stride = 2 if ratio > 1 else 1
-        changes = inputs != outputs or ratio != 1
-        self.layer = nn.Conv2d(inputs, outputs, stride, stride) if changes else nn.Identity()
-        self.enlarge = nn.Upsample(scale_factor=2.0) if ratio < 1 else nn.Identity()
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.enlarge(self.layer(x))
-
-
 class Stages(nn.Module):
     """The U: each stage on the way up adds the output of its twin on the way down."""
 
@@ -126,24 +101,15 @@ class Stages(nn.Module):
         return x
 
 
-class ShellLevel(nn.Module):
-    """Plain convolutions before and after `inner`, which works at half this size."""
+class FullSizeStem(nn.Module):
+    """The paper's stem, which takes no condition."""
 
-    def __init__(self, width: int, inner: nn.Module, inner_width: int, token_width: int) -> None:
+    def __init__(self, inputs: int, width: int, token_width: int) -> None:
         super().__init__()
-        self.before = rectified(width, width)
-        self.down = rectified(width, inner_width, 2, 2)
-        self.inner = inner
-        self.up = Resample(inner_width, width, 0.5)
-        self.skip_gain = zeroed(nn.Linear(token_width, width))
-        self.after = rectified(width, width)
+        self.plain = nn.Conv2d(inputs, width, 3, padding=1)
 
-    def forward(self, x: Tensor, stage_vectors: Tensor, mask: Tensor) -> Tensor:
-        skip = self.before(x)
-        context = self.up(self.inner(self.down(skip), stage_vectors, mask))
-        # The gain sets how hard fine detail is sharpened or smoothed for this frame.
-        gain = 1 + per_channel(self.skip_gain(stage_vectors[:, -1]))
-        return self.after(context + skip * gain) + x
+    def forward(self, x: Tensor, g: Tensor) -> Tensor:
+        return self.plain(x)
 
 
 class Backbone(nn.Module):
@@ -158,11 +124,13 @@ class Backbone(nn.Module):
         for shell_width in reversed(config.shell_widths):
             body, width = ShellLevel(shell_width, body, width, config.token_width), shell_width
         self.stride = 2 if config.shell_widths else 1
-        self.stem = nn.Conv2d(inputs, width, 2 + self.stride, self.stride, 1)
+        self.stem = (Stem if config.shell_widths else FullSizeStem)(
+            inputs, width, config.token_width
+        )
         self.body = body
         self.output = zeroed(nn.Conv2d(width, 3 * self.stride**2, 3, padding=1))
 
     def forward(self, pictures: list[Tensor], stage_vectors: Tensor, mask: Tensor) -> Tensor:
-        x = self.stem((torch.cat(pictures, 1) - 0.45) * 4)
+        x = self.stem((torch.cat(pictures, 1) - 0.45) * 4, stage_vectors[:, 0])
         x = self.output(self.body(x, stage_vectors, mask)) * 0.1
         return F.pixel_shuffle(x, self.stride) if self.stride > 1 else x

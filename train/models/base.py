@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from damenet.mdur.tasks import FACTORS, GLOBAL_FACTORS
-from damenet.train.models.backbone import rectified, zeroed
+from damenet.train.models.layers import rectified, zeroed
 from damenet.train.models.moe import membership
 from damenet.train.models.statistics import (
     CELL_FEATURES,
