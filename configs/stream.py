@@ -1,5 +1,6 @@
 """The settings of `damenet stream`: one field for each flag, from YAML and the command line."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,9 +11,14 @@ from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_
 from damenet.configs.loading import Settings, read_yaml, validated
 from damenet.errors import DamenetError
 
+
+def _from_home(text: str) -> str:
+    return os.path.expanduser(text)  # noqa: PTH111 (Path's raises on a name such as ~draft.mp4)
+
+
 View = Literal["restored", "overlay", "side-by-side"]
-HomePath = Annotated[Path, AfterValidator(lambda path: path.expanduser())]
-Text = Annotated[str, Field(min_length=1)]
+HomePath = Annotated[Path, AfterValidator(lambda path: Path(_from_home(str(path))))]
+Text = Annotated[str, Field(min_length=1), AfterValidator(_from_home)]
 
 _SOURCES = ("camera", "input", "demo")
 _PREVIEW_HOST, _PREVIEW_PORT = "127.0.0.1", 8080

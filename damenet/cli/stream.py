@@ -80,7 +80,8 @@ def run(arguments: argparse.Namespace) -> int:
     config_path = flags.pop("config", None)
     config = load_stream_config(config_path, flags)
     refuse_overlap(filter(None, [config.telemetry]), config_path)
-    path = Path(os.path.expanduser(config.input or ""))  # noqa: PTH111 (Path's raises)
+    path = Path(config.input or "")
+    # Path's own tests raise on a name as long as a pipeline.
     is_photo = path.suffix.lower() in PICTURE_SUFFIXES and os.path.exists(path)  # noqa: PTH110
     if config.input and (is_photo or os.path.isdir(path)):  # noqa: PTH112
         return _run_photos(config, path)
@@ -97,7 +98,7 @@ def _run_video(config: StreamConfig) -> int:
         source = demo = DemoSource(input_file, config.size, config.fps)
         draw = demo.draw if config.view in (None, "side-by-side") else None
     else:
-        text = os.path.expanduser(config.camera or config.input or "")  # noqa: PTH111
+        text = config.camera or config.input or ""
         source, input_file = open_source(text, config.size, config.fps), Path(text)
     with source:
         if config.size and not source.takes_size:
@@ -163,7 +164,7 @@ def _photo_output(config: StreamConfig, source: Path) -> Path:
     if len(config.output) > 1 or any("://" in text for text in config.output):
         raise DamenetError("photos go to one file or folder: give --output once, with a path")
     if config.output:
-        output = Path(config.output[0]).expanduser()
+        output = Path(config.output[0])
         into_folder = config.output[0].endswith(("/", os.sep)) and source.is_file()
         return output / source.name if into_folder else output
     if source.is_dir():

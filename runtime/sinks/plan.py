@@ -85,7 +85,7 @@ def _same(first: Path, second: Path) -> bool:
 def _video_path(text: str, name: str) -> tuple[Path, bool]:
     if "://" in text:
         raise DamenetError(f"--raw-output takes a file or a folder, not {hide_passwords(text)}")
-    path = Path(text).expanduser()
+    path = Path(text)
     if path.is_dir() or text.endswith(("/", os.sep)) or not path.suffix:
         if path.exists() and not path.is_dir():
             raise DamenetError(f"{path} is not a folder: give a folder, or a name ending in .mp4")

@@ -12,6 +12,7 @@ from damenet.runtime.sinks.places import Places
 
 TELEMETRY_VERSION = 1
 _RECORDER_PATIENCE_S = 2.0
+_SYNC_S = 1.0
 
 
 def describe(result: Result) -> dict[str, Any]:
@@ -34,6 +35,7 @@ class TelemetryFile:
     def __init__(self, path: Path, append: bool) -> None:
         self._path, self._append = path, append
         self._file: IO[bytes] | None = None
+        self._synced_s = time.monotonic()
 
     def write(self, fields: dict[str, Any]) -> None:
         line = json.dumps(fields).encode() + b"\n"
@@ -44,6 +46,9 @@ class TelemetryFile:
             self._file = self._path.open("ab" if self._append else "wb")
         self._file.write(line)
         self._file.flush()
+        if time.monotonic() - self._synced_s >= _SYNC_S and self._path.is_file():  # not a pipe
+            os.fsync(self._file.fileno())
+            self._synced_s = time.monotonic()
 
     def close(self) -> None:
         file, self._file = self._file, None

@@ -50,6 +50,8 @@ class FileSource(Source):
             if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
                 raise DamenetError(f"{self.name} holds no video that can be decoded")
             check_frame_size(self.name, stream.width, stream.height)
+            if not stream.width:  # as the decoder leaves it when it refuses a size
+                raise self._undecodable()
         except DamenetError:
             self._container.close()
             raise
@@ -101,10 +103,7 @@ class FileSource(Source):
                 yield Capture(frame_bgr.copy(), count, time_s, 0)
             count += 1
         if not count:
-            raise DamenetError(
-                f"{self.name} has no frame that can be decoded: it is damaged, or past the limit "
-                f"for video of {MAX_FRAME_PIXELS // 10**6} megapixels"
-            )
+            raise self._undecodable()
         if self._damaged:
             raise DamenetError(f"{self.name} is damaged or cut short: {count} frames could be read")
 
@@ -119,3 +118,9 @@ class FileSource(Source):
                     self._damaged += 1
         except av.FFmpegError:
             self._damaged += 1
+
+    def _undecodable(self) -> DamenetError:
+        return DamenetError(
+            f"{self.name} has no frame that can be decoded: it is damaged, or past the limit "
+            f"for video of {MAX_FRAME_PIXELS // 10**6} megapixels"
+        )

@@ -55,7 +55,7 @@ class _Feed:
         self._closed = Event()
         self._newest: Capture | None = None
         self._refusal: str | None = None
-        self._captured = self._dropped = 0
+        self._captured = self._taken = self._dropped = 0
         self._flowing = False
         self._heard_s = time.monotonic()
         self._patience_s = _CONNECT_S
@@ -72,6 +72,7 @@ class _Feed:
             if self._refusal:
                 raise DamenetError(self._refusal)
             capture, self._newest = self._newest, None
+            self._taken += 1
             return None if self._closed.is_set() else capture
 
     def close(self) -> None:
@@ -126,8 +127,9 @@ class _Feed:
 
     def _offer(self, frame_bgr: Frame, time_s: float) -> None:
         with self._changed:
-            self._dropped += self._newest is not None
-            self._newest = Capture(frame_bgr, self._captured, time_s, self._dropped)
+            # Counting starts with the first frame taken, not while a model is still loading.
+            self._dropped += self._newest is not None and self._taken > 0
+            self._newest = Capture(frame_bgr, self._taken + self._dropped, time_s, self._dropped)
             self._captured += 1
             self._changed.notify_all()
 

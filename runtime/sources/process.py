@@ -17,6 +17,8 @@ from typing import Any
 from damenet.runtime.sources.address import LiveAddress
 from damenet.runtime.sources.wire import receive
 
+# Not -m, which would let files in the working folder stand in for modules.
+_START = "import sys; del sys.path[0]; from damenet.runtime.sources.worker import main; main()"
 _PIPE_BYTES = 1 << 20
 _RELEASE_TIMEOUT_S = 0.5
 _DEFAULTS = {
@@ -43,7 +45,7 @@ class CaptureProcess:
         """Why the last attempt failed, as far as the libraries said."""
         self.pipeline_mistake = ""
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "damenet.runtime.sources.worker"],
+            [sys.executable, "-c", _START],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

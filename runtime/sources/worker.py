@@ -53,7 +53,3 @@ def _relay(
             send(pipe, frame_bgr, event="frame", time=time.time())
     finally:
         camera.release()
-
-
-if __name__ == "__main__":
-    main()

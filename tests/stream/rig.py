@@ -1,0 +1,174 @@
+"""Videos to read, a camera on loopback, and `damenet stream` as a process."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+
+from damenet.mdur.tasks import FACTORS
+from damenet.runtime.capture import Capture
+from damenet.runtime.restorer import Result
+from damenet.runtime.sources import Source
+
+ROOT = Path(__file__).parents[2]
+EXACT = 0x42002  # swscale's flags for bilinear scaling that rounds exactly
+PASSWORD = "s3cr3t#tail@x"
+
+
+def needs(*programs):
+    missing = [program for program in programs if shutil.which(program) is None]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)} on PATH")
+
+
+def wait_until(condition, timeout_s=60):
+    deadline_s = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline_s, "the condition never came true"
+        time.sleep(0.03)
+    return value
+
+
+def free_port(kind=socket.SOCK_STREAM):
+    with socket.socket(socket.AF_INET, kind) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def numbered_frame(number, size_wh=(96, 64)):
+    """Grey, at a level that survives compression and tells 32 frames apart."""
+    return np.full((size_wh[1], size_wh[0], 3), 20 + 5 * (number % 32), np.uint8)
+
+
+def frame_number(frame, gain=1.0):
+    return round((float(np.median(frame)) / gain - 20) / 5)
+
+
+def result_of(frame, index=0, time_s=0.0):
+    return Result(frame, frame, dict.fromkeys(FACTORS, 0.0), (), "clean", index, time_s, 0.0, 0)
+
+
+def write_video(path, frames, rate=30, pts=None, codec="libx264", **options):
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, Fraction(rate), {"crf": "10", **options})
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
+        for index, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(pixels, "bgr24")
+            frame = frame.reformat(format=stream.pix_fmt, interpolation=EXACT)
+            frame.pts = pts[index] if pts else index
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    return path
+
+
+def read_video(path):
+    """The frames, their times, and the length that the file states."""
+    with av.open(str(path)) as container:
+        decoded = list(container.decode(video=0))
+        frames = [frame.to_ndarray(format="bgr24", interpolation=EXACT) for frame in decoded]
+        return frames, [frame.time for frame in decoded], (container.duration or 0) / 1e6
+
+
+def read_lines(path):
+    text = path.read_text() if path.exists() else ""
+    return [json.loads(line) for line in text.splitlines(keepends=True) if line.endswith("\n")]
+
+
+def ffmpeg(*arguments):
+    command = ["ffmpeg", "-v", "error", "-nostdin", "-y", *map(str, arguments)]
+    return subprocess.run(command, check=True, capture_output=True).stdout
+
+
+class PretendCamera(Source):
+    """Live, with no device: numbered frames whose clock runs at 30 fps whatever the real pace."""
+
+    name, live, fps = "pretend camera", True, 30.0
+
+    def __init__(self, pause_s=0.02, size_wh=(96, 64)):
+        self._pause_s, self._size_wh, self._closed = pause_s, size_wh, False
+
+    def __iter__(self):
+        started_s, index = time.time(), 0
+        while not self._closed:
+            yield Capture(numbered_frame(index, self._size_wh), index, started_s + index / 30)
+            index += 1
+            time.sleep(self._pause_s)
+
+    def close(self):
+        self._closed = True
+
+
+class RtspCamera:
+    """MediaMTX on loopback, with FFmpeg publishing a clip to it over and over."""
+
+    def __init__(self, folder, clip):
+        self.port, self._clip, self._processes = free_port(), clip, []
+        self.url = f"rtsp://pilot:{PASSWORD}@127.0.0.1:{self.port}/camera"
+        self._config = folder / "mediamtx.yml"
+        settings = {
+            **dict.fromkeys(["rtmp", "hls", "webrtc", "srt", "api", "metrics", "playback"], False),
+            "rtspAddress": f"127.0.0.1:{self.port}",
+            "rtspTransports": ["tcp"],
+            "authInternalUsers": [
+                {"user": "any", "permissions": [{"action": "publish"}]},
+                {"user": "pilot", "pass": PASSWORD, "permissions": [{"action": "read"}]},
+            ],
+            "paths": {"camera": {}},
+        }
+        self._config.write_text(json.dumps(settings))
+
+    def start(self):
+        self._spawn("mediamtx", self._config)
+        wait_until(self._is_listening)
+        self._spawn(
+            *("ffmpeg", "-nostdin", "-re", "-stream_loop", "-1", "-i", self._clip, "-c", "copy"),
+            *("-rtsp_transport", "tcp", "-f", "rtsp", f"rtsp://127.0.0.1:{self.port}/camera"),
+        )
+
+    def stall(self):
+        """Fall silent with every socket still open."""
+        self._processes[0].send_signal(signal.SIGSTOP)
+
+    def kill(self):
+        for process in self._processes:
+            process.kill()
+            process.wait()
+        self._processes.clear()
+
+    def _spawn(self, *command):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self._processes.append(subprocess.Popen(command, cwd=self._config.parent, **quiet))
+
+    def _is_listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class StreamProcess(subprocess.Popen):
+    """`damenet stream` in `folder`, on the fake backend. See `launch` for `fake`."""
+
+    def __init__(self, folder, *arguments, **fake):
+        self._log_path = folder / "stream.log"
+        command = [sys.executable, "-m", "tests.stream.launch", json.dumps(fake)]
+        with self._log_path.open("wb") as log:
+            super().__init__(
+                [*command, *map(str, arguments)],
+                cwd=folder,
+                env=os.environ | {"PYTHONPATH": str(ROOT)},
+                stdout=log,
+                stderr=log,
+            )
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
