@@ -1,5 +1,6 @@
 """Name the hardware and the libraries that a timing belongs to."""
 
+import os
 import platform
 import re
 from contextlib import suppress
@@ -20,7 +21,8 @@ def describe_machine(gpu: str | None) -> Machine:
     for package in ("onnxruntime", "tensorrt", "torch"):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-    return Machine(_processor(), usable_cores(), gpu, versions)
+    load = os.getloadavg()[0] if hasattr(os, "getloadavg") else None
+    return Machine(_processor(), usable_cores(), load, gpu, versions)
 
 
 def tensorrt_gpu() -> str:

@@ -14,7 +14,7 @@ from damenet.evaluation.scores import EXPOSURE_NOTES, HARMLESS_DB, Scores
 from damenet.evaluation.tables import cell
 from damenet.files import replacing
 from damenet.mdur.arrays import Frame
-from damenet.mdur.tasks import FACTORS
+from damenet.mdur.tasks import FACTORS, SEEN, UNSEEN, task_name
 
 _JPEG_QUALITY = 88
 _MAX_TICKS = 7
@@ -30,6 +30,8 @@ def write_report(scores: Scores, gallery: Gallery, path: Path) -> None:
         scores=scores,
         examples=gallery.examples,
         factors=FACTORS,
+        tasks_scored=sum(task_name(task) in scores.tasks for task in SEEN + UNSEEN),
+        task_count=len(SEEN + UNSEEN),
         ticks=_psnr_ticks(scores),
         exposure_note=EXPOSURE_NOTES[scores.model.unseen_tasks],
         harmless_db=HARMLESS_DB,

@@ -1,7 +1,9 @@
 """A benchmark's results as text."""
 
+from math import prod
+
 from damenet.evaluation.roofline import BOARDS, FrameCost
-from damenet.evaluation.speeds import RIVAL_NAMES, Ratios, Run, Speeds, size_name
+from damenet.evaluation.speeds import RIVAL_NAMES, Ratios, Rival, Run, Speeds, size_name
 from damenet.evaluation.stopwatch import TOTAL
 from damenet.evaluation.tables import cell, text_table
 
@@ -15,6 +17,11 @@ def speed_tables(speeds: Speeds) -> str:
         f"The {speeds.profile} model on {machine.processor}, {machine.cores} cores, "
         f"{machine.gpu or 'no GPU for TensorRT'}.\n{versions}"
     ]
+    if machine.load and machine.load > machine.cores / 2:
+        parts.append(
+            f"The machine was busy (load {machine.load:.1f}). That slows PyTorch most, and so "
+            "flatters the ratios: run this again when it is idle."
+        )
     timed = {run.name for run in speeds.rivals}
     if runs := sorted(speeds.models + speeds.rivals, key=lambda run: run.size_hw):
         legend = [f"{rival}: {name}" for rival, name in RIVAL_NAMES.items() if rival in timed]
@@ -69,7 +76,7 @@ def _runs(runs: list[Run]) -> str:
     return text_table(["", "size", "frames", *_STAGES, "fps", "peak MB"], rows)
 
 
-def _ratios(ratios: list[Ratios], rivals: list[str]) -> str:
+def _ratios(ratios: list[Ratios], rivals: list[Rival]) -> str:
     rows = [
         [
             found.name,
@@ -88,7 +95,7 @@ def _counts(costs: list[FrameCost]) -> str:
             f"{network} {cost.precision}",
             size_name(cost.size_hw),
             f"{counts.multiply_adds / 1e9:.2f}",
-            f"{counts.multiply_adds / (cost.size_hw[0] * cost.size_hw[1]):.0f}",
+            f"{counts.multiply_adds / prod(cost.size_hw):.0f}" if network == "restorer" else "-",
             f"{counts.int8_multiply_adds / counts.multiply_adds:.0%}",
             str(counts.layers),
             f"{counts.bytes_moved / 1e6:.0f}",

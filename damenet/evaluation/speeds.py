@@ -23,6 +23,8 @@ RIVAL_NAMES: dict[Rival, str] = {
 class Machine:
     processor: str
     cores: int
+    load: float | None
+    """The load average over the minute before the run."""
     gpu: str | None
     versions: dict[str, str]
 

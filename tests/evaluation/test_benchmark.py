@@ -19,6 +19,7 @@ from damenet.evaluation.stopwatch import (
     measure,
     peak_memory_mb,
 )
+from damenet.evaluation.streaming import StreamRun
 from damenet.weights import SHIPPED_BUNDLE
 from tests.core.fakes import FakeBackend, scene
 
@@ -105,9 +106,11 @@ def test_what_is_missing_or_fails_is_named_and_the_rest_is_measured(monkeypatch,
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     monkeypatch.setattr(benchmark, "run_stream", fail)
+    monkeypatch.setattr("os.getloadavg", lambda: (999, 0, 0), raising=False)
     assert main(["benchmark", *TINY, "--backend", "auto"]) == 1
     printed = capsys.readouterr().out
     for line in (
+        "The machine was busy",
         "Skipped tensorrt: tensorrt is not installed",
         "Skipped eager: torch is not installed",
         "Skipped paper: torch is not installed",
@@ -117,6 +120,27 @@ def test_what_is_missing_or_fails_is_named_and_the_rest_is_measured(monkeypatch,
         "\ndenoiser ",
     ):
         assert line in printed
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_with_a_gpu_each_size_is_timed_on_engines_built_for_it_in_a_copy(monkeypatch, capsys):
+    built, opened = [], []
+
+    def open_backend(bundle, name):
+        if name == "tensorrt":
+            opened.append((bundle, built[-1][1]))
+        return FakeBackend()
+
+    monkeypatch.setattr(benchmark, "tensorrt_gpu", lambda: "Orin")
+    monkeypatch.setattr(benchmark, "build_engines", lambda *arguments: built.append(arguments))
+    monkeypatch.setattr(benchmark, "run_stream", lambda *_: StreamRun("tensorrt", (1, 1), 1, 1, 1))
+    monkeypatch.setattr(workloads, "open_backend", open_backend)
+    options = ["--size", "64x64", "97x65", "--precision", "fp32", "--frames", "1", "--rivals"]
+    assert main(["benchmark", "--backend", "tensorrt", *options]) == 0
+    assert opened == built
+    assert [size_hw for _, size_hw in built] == [(64, 64), (65, 97)]
+    assert SHIPPED_BUNDLE not in dict(built)
+    assert "onnxruntime fp32" not in capsys.readouterr().out
 
 
 @pytest.mark.usefixtures("in_this_process")

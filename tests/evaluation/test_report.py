@@ -48,6 +48,11 @@ def test_the_gallery_is_bounded_and_takes_the_photos_in_turn():
     assert np.array_equal(examples[0].after, frame[4:-4, 4:-4])
 
 
+def test_a_report_on_some_of_the_tasks_says_so(photos, tmp_path, evaluate):
+    evaluate(photos, "--tasks", "clean,rain,haze,rain+snow")
+    assert "Only 2 of the benchmark's 43" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
 def test_a_name_that_is_not_utf8_does_not_lose_the_report(tmp_path, evaluate):
     save(tmp_path / "photos" / "caf\udce9.png")
     evaluate(tmp_path / "photos", "--tasks", "rain")
