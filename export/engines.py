@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -107,11 +108,16 @@ def _build(trt: Any, graph: Path, shapes: dict[str, tuple[int, ...]], cache: Pat
         timings = _attach_timings(config, cache)
 
     logger.take_errors()
-    with tqdm(desc=graph.name, unit="step", leave=False, disable=None) as bar:
+    # TensorRT swallows a KeyboardInterrupt raised in its callbacks, so it gets a thread of its own.
+    with (
+        tqdm(desc=graph.name, unit="step", leave=False, disable=None) as bar,
+        ThreadPoolExecutor(1) as thread,
+    ):
         config.progress_monitor = monitor = _progress_monitor(trt, bar)
-        plan = builder.build_serialized_network(network, config)
-    if monitor.interrupted:
-        raise KeyboardInterrupt
+        try:
+            plan = thread.submit(builder.build_serialized_network, network, config).result()
+        finally:
+            monitor.cancelled = True
     if plan is None:
         raise DamenetError(
             f"TensorRT {trt.__version__} could not build {graph.name} ({logger.take_errors()}): "
@@ -138,7 +144,7 @@ def _progress_monitor(trt: Any, bar: "tqdm[Any]") -> Any:
     class Monitor(trt.IProgressMonitor):
         def __init__(self) -> None:
             trt.IProgressMonitor.__init__(self)
-            self.interrupted = False
+            self.cancelled = False
 
         def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
             bar.total = (bar.total or 0) + num_steps
@@ -146,7 +152,7 @@ def _progress_monitor(trt: Any, bar: "tqdm[Any]") -> Any:
 
         def step_complete(self, phase_name: str, step: int) -> bool:
             bar.update()
-            return not self.interrupted
+            return not self.cancelled
 
         def phase_finish(self, phase_name: str) -> None:
             bar.refresh()

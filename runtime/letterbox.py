@@ -5,12 +5,13 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from damenet.mdur.arrays import Frame
+from damenet.mdur.arrays import Floats, Frame
 
-_SAMPLES = 64  # pixels looked at along each row or column
+_SAMPLES = 32  # pixels looked at along each row or column
 _MAX_BLACK = 24  # video black is 16 when its range is misread
 _LIT_MARGIN = 3
 _MAX_LIT_SHARE = 0.15  # leaves room for text on a bar
+_MIN_LIT_SHARE = 0.5
 _SLACK_PX = 8  # compression smears an edge over one block
 _MIN_PICTURE_PX = 32
 
@@ -28,6 +29,17 @@ class Bars(NamedTuple):
         height, width = frame.shape[:2]
         return frame[self.top : height - self.bottom, self.left : width - self.right]
 
+    def around(self, picture: Frame, frame: Frame) -> Frame:
+        """A new frame: `picture`, between the bars of `frame`."""
+        whole = np.empty(frame.shape, frame.dtype)
+        height, width = frame.shape[:2]
+        for rows in (slice(self.top), slice(height - self.bottom, None)):
+            whole[rows] = frame[rows]
+        for columns in (slice(self.left), slice(width - self.right, None)):
+            whole[:, columns] = frame[:, columns]
+        self.inside(whole)[:] = picture
+        return whole
+
 
 NO_BARS = Bars()
 
@@ -38,19 +50,20 @@ def find_bars(frame_bgr: Frame, earlier: Bars = NO_BARS) -> Bars:
     A night sky is not all three. `earlier` bars, from a frame of the same size, are kept for as
     long as they stay black, so that a dark scene between them does not make them come and go.
     """
-    height, width = frame_bgr.shape[:2]
-    top, bottom = _pair(frame_bgr[:, :: max(1, width // _SAMPLES)], earlier[:2])
-    rows = frame_bgr[top : height - bottom : max(1, (height - top - bottom) // _SAMPLES)]
-    return Bars(top, bottom, *_pair(rows.swapaxes(0, 1), earlier[2:]))
+    top, bottom = _pair(frame_bgr, 0, earlier[:2])
+    return Bars(top, bottom, *_pair(Bars(top, bottom).inside(frame_bgr), 1, earlier[2:]))
 
 
-def _pair(lines: Frame, earlier: tuple[int, ...]) -> tuple[int, int]:
-    """The bars at both ends of (length, samples, 3)."""
-    outermost = np.sort(_grey(lines[[0, -1]]), axis=1)
-    black = int(outermost[:, outermost.shape[1] * 3 // 4].max())
+def _pair(frame_bgr: Frame, axis: int, earlier: tuple[int, ...]) -> tuple[int, int]:
+    """The bars at both ends of an axis."""
+    lines = frame_bgr.swapaxes(0, axis)
+    outermost = lines[:: max(1, len(lines) - 1), :: max(1, lines.shape[1] // _SAMPLES)]
+    greys = np.sort(cv2.cvtColor(np.ascontiguousarray(outermost), cv2.COLOR_BGR2GRAY), axis=1)
+    black = int(greys[:, greys.shape[1] * 3 // 4].max())
     if black > _MAX_BLACK:
         return 0, 0
-    lit_share = (_grey(lines) > black + _LIT_MARGIN).mean(axis=1)
+    lit_share = _lit_share(frame_bgr, axis, black + _LIT_MARGIN)
+    lit_share /= max(lit_share.max(), _MIN_LIT_SHARE)  # the other axis may have bars too
     ends = (lit_share, lit_share[::-1])
     first, last = (_bar(end) for end in ends)
     if (
@@ -68,7 +81,7 @@ def _pair(lines: Frame, earlier: tuple[int, ...]) -> tuple[int, int]:
     return first, last
 
 
-def _bar(lit_share: Frame) -> int:
+def _bar(lit_share: Floats) -> int:
     """How many black lines come before a straight edge; 0 if there is no such edge."""
     edge = int(np.argmax(lit_share > 0.6))
     if edge < 2:
@@ -78,5 +91,12 @@ def _bar(lit_share: Frame) -> int:
     return edge if after - before > 0.75 and lit_share[:edge].mean() <= _MAX_LIT_SHARE else 0
 
 
-def _grey(lines: Frame) -> Frame:
-    return cv2.cvtColor(np.ascontiguousarray(lines), cv2.COLOR_BGR2GRAY)
+def _lit_share(frame_bgr: Frame, axis: int, level: int) -> Floats:
+    """For each row (axis 0) or column (axis 1), the share of it that is brighter than `level`."""
+    height = len(frame_bgr)
+    if axis == 0:
+        samples = cv2.resize(frame_bgr, (_SAMPLES, height), interpolation=cv2.INTER_NEAREST)
+    else:
+        samples = frame_bgr[:: max(1, height // _SAMPLES)]
+    _, lit = cv2.threshold(cv2.cvtColor(samples, cv2.COLOR_BGR2GRAY), level, 1, cv2.THRESH_BINARY)
+    return cv2.reduce(lit, 1 - axis, cv2.REDUCE_AVG, dtype=cv2.CV_32F).ravel()

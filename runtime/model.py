@@ -74,7 +74,7 @@ class Model:
     ) -> Restoration:
         """As `restore`, with the share `keep` of an earlier frame's tone curve mixed in."""
         check_frame(frame_bgr)
-        tone = None
+        bars, tone = perception.bars, None
 
         def restore_tile(tile: Tile) -> Frame:
             nonlocal tone
@@ -84,12 +84,8 @@ class Model:
             _check_finite("restorer", outputs["health"], _NO_TONE if tone is None else tone)
             return outputs["restored"][0]
 
-        picture = map_tiles(perception.bars.inside(frame_bgr), self.backend.size, restore_tile)
-        if perception.bars == NO_BARS:
-            return Restoration(picture, tone)
-        restored = frame_bgr.copy()
-        perception.bars.inside(restored)[:] = picture
-        return Restoration(restored, tone)
+        picture = map_tiles(bars.inside(frame_bgr), self.backend.size, restore_tile)
+        return Restoration(picture if bars == NO_BARS else bars.around(picture, frame_bgr), tone)
 
 
 def perceiver_inputs(picture_bgr: Frame, sizes: Views) -> Tensors:

@@ -20,13 +20,14 @@ _PERCEPTION_MEMORY_S = 0.5
 _TONE_MEMORY_S = 0.8
 _ON_MARGIN = 0.2  # of the way from a threshold up to 1
 _OFF_MARGIN = 0.4  # of the way from a threshold down to 0
-_FADE_LEVELS_A_FRAME = 0.7
+_FADE_LEVELS_A_FRAME = 0.3
 _SHORTEST_FADE_S = 0.3
 _LONGEST_FADE_S = 2.0
 _LONGEST_STEP_S = 0.25  # a slow stream still averages over several frames
 _FORGET_AFTER_S = 5.0
-_HURRY_AT = 0.3  # the change in light, as a logarithm, at which smoothing is twice as quick
-_SAMPLED_ROWS = 90
+_HURRY_AT = 0.2  # the change in light, as a logarithm, at which smoothing is twice as quick
+_SAMPLED_ROWS = 45
+_DITHER_LEVELS = (-0.375, 0.125, -0.125, 0.375)
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,9 +130,16 @@ def _corrected(
     if strength <= 0:
         return None, frame
     if strength < 1 or gain != 1:
-        picture, raw = perception.bars.inside(restored), perception.bars.inside(frame)
-        cv2.addWeighted(picture, gain * strength, raw, 1 - strength, 0, dst=picture)
+        inside = perception.bars.inside
+        _blend(inside(restored), gain * strength, inside(frame), 1 - strength)
     return Correction(mask, tone, strength, lift, carry, settling_s), restored
+
+
+def _blend(picture: Frame, weight: float, raw: Frame, raw_weight: float) -> None:
+    """In place. Rows round at different points, or a flat scene would step by whole levels."""
+    for phase, bias in enumerate(_DITHER_LEVELS[: len(picture)]):
+        rows = slice(phase, None, len(_DITHER_LEVELS))
+        cv2.addWeighted(picture[rows], weight, raw[rows], raw_weight, bias, dst=picture[rows])
 
 
 def _mixed(old: Floats, new: Floats, keep: float) -> Floats:

@@ -82,13 +82,19 @@ def _refuse_overwriting(source: Path, output: Path, jobs: list[_Job]) -> None:
                 raise DamenetError(f"the output {folder} lies inside the input {source}: {fix}")
     originals = {_identity(path) for _, path, _ in jobs}
     for _, _, target in jobs:
-        if target.exists() and _identity(target) in originals:
+        real = _real(target)
+        if real.exists() and _identity(real) in originals:
             raise DamenetError(f"the output {target} is an input, and would be lost: {fix}")
 
 
 def _is_within(path: Path, folder: Path) -> bool:
-    real = Path(os.path.realpath(path))
+    real, folder = _real(path), _real(folder)
     return folder.exists() and any(p.exists() and p.samefile(folder) for p in (real, *real.parents))
+
+
+def _real(path: Path) -> Path:
+    """Where `path` will lead once its folders are made: `new/../a.jpg` is `a.jpg`."""
+    return Path(os.path.realpath(path))
 
 
 def _identity(path: Path) -> tuple[int, int]:
