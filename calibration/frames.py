@@ -66,11 +66,12 @@ def pick_frames(source: Path, model: Model) -> CalibrationSet:
     return CalibrationSet(labelled, natural)
 
 
-def probes() -> list[Frame]:
+def probes() -> list[Sample]:
     """A grey ramp and a night frame, where a bias or banding from rounding shows most."""
     ramp = np.linspace(0, 255, FRAME_HW[1])[None, :, None] + np.zeros((FRAME_HW[0], 1, 3))
     night = ramp * (16 / 255) + np.random.default_rng(0).uniform(0, 4, ramp.shape)
-    return [ramp.round().astype(np.uint8), night.round().astype(np.uint8)]
+    ramp_bgr, night_bgr = (each.round().astype(np.uint8) for each in (ramp, night))
+    return [Sample(ramp_bgr, ramp_bgr, ("noise",)), Sample(night_bgr, ramp_bgr, ("low_light",))]
 
 
 def _window(frame: Frame, rng: np.random.Generator) -> Frame:

@@ -4,7 +4,6 @@ Signed INT8 with zero point 0; one scale for each activation and one for each ou
 weight; biases and outputs stay floats, which lets TensorRT fuse what follows.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,8 +26,12 @@ class Int8Layer:
     """The mean of each input channel. With them, the bias takes up the weights' rounding error."""
 
 
-def insert_qdq(source: onnx.ModelProto, layers: Mapping[str, Int8Layer]) -> onnx.ModelProto:
-    """A copy in which the convolutions with these node names run in INT8. `source` is FP32 or FP16."""
+Layers = dict[str, Int8Layer]
+"""The convolutions to run in INT8, by node name."""
+
+
+def insert_qdq(source: onnx.ModelProto, layers: Layers) -> onnx.ModelProto:
+    """A copy of an FP32 or FP16 model, with these layers in INT8."""
     model = with_nodes(source, source.graph.node)
     graph = model.graph
     weights = {weight.name: weight for weight in graph.initializer}

@@ -8,7 +8,7 @@ import onnx
 from tqdm import tqdm
 
 from damenet.calibration.editing import picture_tensors, with_nodes
-from damenet.calibration.qdq import LEVELS, Int8Layer
+from damenet.calibration.qdq import LEVELS, Int8Layer, Layers
 from damenet.calibration.trial import TrialBackend
 from damenet.configs.manifest import Manifest, Network
 from damenet.mdur.arrays import Floats, Frame
@@ -20,7 +20,7 @@ _VALUES_PER_FRAME = 4096
 
 def measure_ranges(
     manifest: Manifest, masters: Mapping[Network, onnx.ModelProto], frames: Sequence[Frame]
-) -> dict[Network, dict[str, Int8Layer]]:
+) -> dict[Network, Layers]:
     """For each network, how to quantise each convolution on the picture's path."""
     inputs = {network: _convolution_inputs(master) for network, master in masters.items()}
     values: dict[str, list[Floats]] = defaultdict(list)

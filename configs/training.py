@@ -11,11 +11,13 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
 from damenet.configs.loading import Settings, parse_yaml, read_yaml, validated
 from damenet.errors import DamenetError
+from damenet.mdur.tasks import FACTORS
 
 CONFIG_VERSION = 1
 PROFILES = Path(__file__).parent / "profiles"
@@ -102,7 +104,16 @@ class DataConfig(Settings):
     vary_scenes: bool
     pair_share: Share = 0.5
     """When both photos and pairs are given, the share of the restorer's samples from pairs."""
+    emphasis: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """In stage II, tasks with these factors are drawn this many times as often."""
     workers: NonNegativeInt = 1
+
+    @field_validator("emphasis")
+    @classmethod
+    def _names_factors(cls, emphasis: dict[str, float]) -> dict[str, float]:
+        if unknown := emphasis.keys() - set(FACTORS):
+            raise ValueError(f"{', '.join(sorted(unknown))}: use {', '.join(FACTORS)}")
+        return emphasis
 
 
 class StageConfig(Settings):

@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 
 from damenet.calibration.frames import pick_frames
+from damenet.calibration.harm import Masters
 from damenet.calibration.qdq import insert_qdq
 from damenet.calibration.sensitivity import Int8Plan, plan_int8
 from damenet.calibration.thresholds import fit_thresholds
-from damenet.calibration.trial import TrialBackend
 from damenet.configs.manifest import (
     NETWORKS,
     Graphs,
@@ -24,7 +24,6 @@ from damenet.configs.manifest import (
 from damenet.errors import DamenetError
 from damenet.export.half import to_half
 from damenet.mdur.tasks import task_mask
-from damenet.runtime.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +49,7 @@ def convert_bundle(
     masters = {n: onnx.load(verified_path(source, manifest.graphs[n].master)) for n in NETWORKS}
     plan = Int8Plan({network: {} for network in NETWORKS}, {})
     if calibration is not None:
-        model = Model(TrialBackend(manifest, masters))
+        model = Masters(manifest, masters).exact()
         frames = pick_frames(calibration, model)
         scores = np.array([model.perceive(sample.frame).scores for sample in frames.labelled])
         masks = np.array([task_mask(sample.task) for sample in frames.labelled])
@@ -58,7 +57,7 @@ def convert_bundle(
         log.info("thresholds: %s", ", ".join(f"{k} {v:g}" for k, v in thresholds.items()))
         manifest = manifest.model_copy(update={"thresholds": thresholds})
         if requantise:
-            plan = plan_int8(manifest, masters, frames, budget_db)
+            plan = plan_int8(Masters(manifest, masters), frames, budget_db)
 
     folder.mkdir(parents=True, exist_ok=True)
     unchanged = precision == manifest.precision and not requantise

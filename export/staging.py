@@ -8,8 +8,7 @@ from pathlib import Path
 
 from damenet.configs.manifest import MANIFEST_NAME, NETWORKS
 from damenet.errors import DamenetError
-
-_TIMING_CACHE = "timing.cache"
+from damenet.export.engines import TIMING_CACHE_NAME
 
 
 @contextmanager
@@ -25,8 +24,8 @@ def staged_bundle(output: Path) -> Iterator[Path]:
         shutil.rmtree(leftover, ignore_errors=True)
     staging.mkdir(parents=True)
     try:
-        if (output / _TIMING_CACHE).exists():
-            shutil.copyfile(output / _TIMING_CACHE, staging / _TIMING_CACHE)
+        if (output / TIMING_CACHE_NAME).exists():
+            shutil.copyfile(output / TIMING_CACHE_NAME, staging / TIMING_CACHE_NAME)
         yield staging
         for path in staging.iterdir():
             with path.open("rb+") as written:
@@ -58,4 +57,4 @@ def _may_replace(folder: Path) -> bool:
 def _is_ours(name: str) -> bool:
     """Anything else in a bundle's folder is the user's, and carries over."""
     built = name.startswith(NETWORKS) and name.endswith((".onnx", ".engine"))
-    return built or name in (MANIFEST_NAME, _TIMING_CACHE)
+    return built or name in (MANIFEST_NAME, TIMING_CACHE_NAME)

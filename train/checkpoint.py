@@ -48,7 +48,7 @@ class Checkpoint:
 
 
 def load_checkpoint(source: Path) -> Checkpoint:
-    """Open a checkpoint file, or the one in a run's folder. The model is in eval mode, on the CPU."""
+    """Open a checkpoint file, or the one in a run's folder, in eval mode on the CPU."""
     path = source / CHECKPOINT_NAME if source.is_dir() else source
     return Checkpoint.assemble(*read_tensors(path, "checkpoint"), path)
 

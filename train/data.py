@@ -1,6 +1,6 @@
 """Training batches. A batch depends only on the seed, the step and the process, so runs resume."""
 
-from collections import Counter
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -64,8 +64,9 @@ class Batches(Dataset[Batch]):
         self.config, self.material, self.size, self.process = config, material, size, process
         self.pool = PhotoPool(material.photos, config.seed + process)
         self.tasks = (CLEAN, *SEEN) if config.data.tasks == "seen" else MIXES
-        counts = Counter(len(task) for task in self.tasks)
-        shares = np.array([self.size_shares[len(task)] / counts[len(task)] for task in self.tasks])
+        sizes = np.array([len(task) for task in self.tasks])
+        weights = np.array([self.weight(task) for task in self.tasks])
+        shares = np.array(self.size_shares)[sizes] * weights / np.bincount(sizes, weights)[sizes]
         self.task_shares = shares / shares.sum()
 
     def __getitem__(self, step: int) -> Batch:
@@ -74,6 +75,10 @@ class Batches(Dataset[Batch]):
 
     def sample(self, position: int, rng: Generator) -> Sample:
         raise NotImplementedError
+
+    def weight(self, task: Task) -> float:
+        """How often the task is drawn, among those with as many factors."""
+        return 1.0
 
     def clean_frame(self, position: int, rng: Generator) -> Frame:
         data = self.config.data
@@ -111,6 +116,9 @@ class RestorerBatches(Batches):
 
     size_shares = (0.02, 0.4, 0.27, 0.15, 0.16)
 
+    def weight(self, task: Task) -> float:
+        return math.prod(self.config.data.emphasis.get(factor, 1.0) for factor in task)
+
     def sample(self, position: int, rng: Generator) -> Sample:
         perceiver, size = self.config.perceiver, self.config.stage2.crop_size
         degraded, clean, task = self._frames(position, rng)
@@ -131,7 +139,7 @@ class RestorerBatches(Batches):
     def _frames(self, position: int, rng: Generator) -> tuple[Frame, Frame, Task | None]:
         pairs, data = self.material.pairs, self.config.data
         if pairs and (not self.material.photos or rng.random() < data.pair_share):
-            pair = pairs[rng.integers(len(pairs))]
+            pair = pairs[int(rng.integers(len(pairs)))]
             degraded, clean = (self._big_enough(frame) for frame in pair.read())
             return degraded, clean, pair.task
         clean = self.clean_frame(position, rng)

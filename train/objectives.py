@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from damenet.configs.manifest import Network
 from damenet.configs.training import StageConfig
 from damenet.train import losses
 from damenet.train.data import Batch, Batches, PerceiverBatches, RestorerBatches
@@ -27,7 +28,7 @@ class Outcome(NamedTuple):
 class Objective(nn.Module):
     """Maps a batch to an `Outcome`. Only its trained parts are submodules."""
 
-    name: str
+    name: Network
     batches: type[Batches]
     settings: StageConfig
 

@@ -34,7 +34,7 @@ def _sentence_embeddings(name: str, texts: list[str]) -> Tensor:
     except (OSError, ValueError) as error:
         raise DamenetError(
             f"cannot load the prompt encoder {name!r} ({str(error).splitlines()[0]}); set "
-            "perceiver.prompt_encoder to a local folder, or start from the shipped model with --init"
+            "perceiver.prompt_encoder to a local folder, or pass --init shipped"
         ) from error
     with torch.no_grad():
         states = encoder(**tokens).last_hidden_state

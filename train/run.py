@@ -26,7 +26,7 @@ _OBJECTIVES = (PerceiverObjective, RestorerObjective)
 def train(
     config: TrainConfig, material: Material, held_out: Material, run: Path, init: Path | None = None
 ) -> Checkpoint:
-    """Train into the folder `run`, resuming if it holds a run. `init` is a checkpoint to start from."""
+    """Train into the folder `run`, or resume it. `init` is a checkpoint to start from."""
     # Some ablations leave a parameter without a gradient.
     unused = DistributedDataParallelKwargs(find_unused_parameters=bool(config.ablations))
     accelerator = Accelerator(mixed_precision=config.mixed_precision, kwargs_handlers=[unused])

@@ -3,9 +3,15 @@ extends: edge
 seed: 1
 data:
   tasks: all
+  emphasis: {blur: 2.2, rain: 1.5, snow: 1.2}
 stage1:
-  steps: 5500
+  steps: 4500
   learning_rate: 2.5e-3
   average: 0.99
 stage2:
-  steps: 12000
+  steps: 11000
+  batch: 10
+  crop_size: 96
+  learning_rate: 3e-3
+  decay_share: 0.8
+  average: 0.995

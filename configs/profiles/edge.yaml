@@ -33,7 +33,7 @@ stage1:
   average: 0.98
   strength_weight: 1.0
 stage2:
-  steps: 4000
+  steps: 3000
   batch: 12
   crop_size: 64
   perceiver_crops: 6

@@ -14,7 +14,7 @@ from damenet.export.engines import build_engines
 from damenet.export.precision import LOSS_BUDGET_DB, convert_bundle
 from damenet.export.staging import staged_bundle
 from damenet.mdur.photos import find_photos
-from damenet.runtime.demo import DEMO_PHOTO
+from damenet.runtime.demo.flight import SHIPPED_PHOTO
 from damenet.weights import SHIPPED_BUNDLE
 
 
@@ -71,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.loss_budget > 0:
         raise DamenetError(f"--loss-budget must be above 0, not {arguments.loss_budget}")
-    photos = spread(find_photos(arguments.calibration or DEMO_PHOTO), 1)
+    photos = spread(find_photos(arguments.calibration or SHIPPED_PHOTO), 1)
     with staged_bundle(arguments.output) as staging:
         source = arguments.model or SHIPPED_BUNDLE
         if arguments.checkpoint:
@@ -95,13 +95,16 @@ def _advice(arguments: argparse.Namespace, engines: tuple[EngineRecord, ...]) ->
     bundle, (height, width) = shlex.quote(str(arguments.output)), arguments.size
     written = f"Wrote and checked {arguments.output} ({arguments.precision})."
     if engines and engines[0].gpu:
-        return f"{written} Its engines are for {engines[0].gpu}. Run:\n  damenet stream --camera --model {bundle}"
-    reason = (
-        "Its engines were built by TensorRT for RTX without a GPU. They are a check that the graphs build, not engines for the board."
-        if engines
-        else "It has no engines, because TensorRT cannot be used here."
+        command = f"damenet stream --camera --model {bundle}"
+        return f"{written} Its engines are for {engines[0].gpu}. Run:\n  {command}"
+    reason = "It has no engines, because TensorRT cannot be used here."
+    if engines:
+        reason = (
+            "Its engines were built by TensorRT for RTX without a GPU: they are a check that the "
+            "graphs build, not engines for the board."
+        )
+    command = (
+        f"damenet export --model {bundle} --output {bundle} "
+        f"--precision {arguments.precision} --size {width}x{height}"
     )
-    return (
-        f"{written} {reason}\nCopy the folder to the board and run:\n  damenet export --model {bundle} "
-        f"--output {bundle} --precision {arguments.precision} --size {width}x{height}"
-    )
+    return f"{written} {reason}\nCopy the folder to the board and run:\n  {command}"

@@ -22,7 +22,7 @@ COMMANDS = {
 }
 _EXTRAS = {
     **dict.fromkeys(["torch", "accelerate", "safetensors", "tensorboard"], "train"),
-    **dict.fromkeys(["open_clip", "transformers", "huggingface_hub"], "train"),
+    **dict.fromkeys(["onnxslim", "open_clip", "transformers", "huggingface_hub"], "train"),
     "pycuda": "tensorrt",
     "pymavlink": "mavlink",
 }
@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run_command(command: str, argv: Sequence[str] | None = None, prog: str | None = None) -> int:
-    """Run the module `damenet.cli.<command>`, which has `add_arguments(parser)` and `run(arguments)`."""
+    """Run `damenet.cli.<command>`, a module with `add_arguments(parser)` and `run(arguments)`."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("damenet").setLevel(logging.INFO)
     try:

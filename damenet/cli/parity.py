@@ -1,4 +1,4 @@
-"""Compare PyTorch, ONNX and TensorRT engines on real frames. Exits non-zero if one is out of limits."""
+"""Compare PyTorch, ONNX and TensorRT engines on real frames. Exits non-zero on a failure."""
 
 import argparse
 import importlib.util
@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
+from damenet.cli.values import count
 from damenet.configs.manifest import NETWORKS, Precision, load_manifest
 from damenet.errors import DamenetError
 from damenet.evaluation.parity import Row, compare, table
@@ -15,7 +16,7 @@ from damenet.mdur.photos import Photo, find_photos
 from damenet.runtime.backends.base import Backend
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from damenet.runtime.backends.tensor_rt import TensorRTBackend
-from damenet.runtime.demo import DEMO_PHOTO
+from damenet.runtime.demo.flight import SHIPPED_PHOTO
 from damenet.weights import SHIPPED_BUNDLE, SHIPPED_CHECKPOINT
 
 log = logging.getLogger(__name__)
@@ -39,13 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--input",
         type=Path,
-        default=DEMO_PHOTO,
+        default=SHIPPED_PHOTO,
         metavar="FOLDER|VIDEO",
         help="frames to compare on (default: the demo photo)",
     )
     add(
         "--max-frames",
-        type=int,
+        type=count,
         default=4,
         metavar="N",
         help="frames to take, each clean and under all eight factors (default: 4)",
@@ -54,8 +55,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.max_frames < 1:
-        raise DamenetError(f"--max-frames must be 1 or more, not {arguments.max_frames}")
     photos = spread(find_photos(arguments.input), arguments.max_frames)
     checkpoint = arguments.checkpoint or _shipped_checkpoint(arguments.model)
     rows = check_bundle(arguments.model, checkpoint, photos)
@@ -68,8 +67,8 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def spread(photos: list[Photo], count: int) -> list[Photo]:
-    return photos[:: max(1, len(photos) // count)][:count]
+def spread(photos: list[Photo], most: int) -> list[Photo]:
+    return photos[:: max(1, len(photos) // most)][:most]
 
 
 def check_bundle(bundle: Path, checkpoint: Path | None, photos: list[Photo]) -> list[Row]:
@@ -89,10 +88,8 @@ def check_bundle(bundle: Path, checkpoint: Path | None, photos: list[Photo]) -> 
             graphs = stack.enter_context(OnnxRuntimeBackend(bundle))
             hops[f"{manifest.precision.upper()} ONNX"] = graphs, manifest.precision
         if any(engine.gpu for engine in manifest.engines):
-            # TensorRT may compute an FP32 engine in TF32, whose mantissa is FP16's.
-            precision: Precision = "fp16" if manifest.precision == "fp32" else manifest.precision
             engines = stack.enter_context(TensorRTBackend(bundle))
-            hops[f"{manifest.precision.upper()} engine"] = engines, precision
+            hops[f"{manifest.precision.upper()} engine"] = engines, manifest.precision
         else:
             log.info("the bundle has no engine that can run, so none is compared")
         return compare(reference, hops, photos)

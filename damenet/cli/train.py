@@ -1,6 +1,7 @@
 """Train the perceiver and the restorer on a folder of clean photos."""
 
 import argparse
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -76,9 +77,8 @@ def run(arguments: argparse.Namespace) -> int:
         )
     init = SHIPPED_CHECKPOINT if arguments.init == "shipped" else arguments.init
     train(config, material, held_out, arguments.output, init and Path(init))
-    print(
-        f"Trained {arguments.output}. Next: damenet export --checkpoint {arguments.output} --output BUNDLE"
-    )
+    folder = shlex.quote(str(arguments.output))
+    print(f"Trained {folder}. Next:\n  damenet export --checkpoint {folder} --output BUNDLE")
     return 0
 
 
@@ -96,6 +96,8 @@ def _gather(sources: list[Path]) -> "Material":
     check_photos(
         [*photos, *{photo: None for pair in pairs for photo in (pair.degraded, pair.clean)}]
     )
+    for pair in pairs:
+        pair.check_size()
     from damenet.train.data import Material
 
     return Material(photos, pairs)

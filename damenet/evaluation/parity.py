@@ -63,7 +63,7 @@ class _Checked(Backend):
 def compare(
     reference: Backend, hops: Mapping[str, tuple[Backend, Precision]], photos: Sequence[Photo]
 ) -> list[Row]:
-    """One row for each hop and factor. Every restorer gets the factor's own mask, and its embedding."""
+    """A row for each hop and factor. Each restorer gets the true mask and its own embedding."""
     rows: dict[tuple[str, str], Row] = {}
     for factor, frame in _frames(photos):
         mask = task_mask([factor])

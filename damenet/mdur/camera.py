@@ -81,7 +81,7 @@ def _expose(x: Floats, gain: float, gamma: float) -> tuple[Floats, dict[str, flo
 
 def noise(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float]]:
     sigma = (rng.uniform(6, 36) if wide else rng.uniform(8, 30)) / 255
-    grain = rng.standard_normal(x.shape, np.float32)
+    grain: Floats = rng.standard_normal(x.shape, np.float32)
     floor = 0.5
     if wide:
         floor = rng.uniform(0.1, 1)
@@ -123,7 +123,8 @@ def h264(frame_bgr: Frame, quantiser: int) -> Frame:
     encoder.pix_fmt = "yuv420p"
     encoder.thread_count = 1
     encoder.options = {"qp": str(quantiser), "preset": "superfast", "tune": "zerolatency"}
-    planes = av.VideoFrame.from_ndarray(cv2.cvtColor(even, cv2.COLOR_BGR2YUV_I420), "yuv420p")
+    yuv: Frame = cv2.cvtColor(even, cv2.COLOR_BGR2YUV_I420)
+    planes = av.VideoFrame.from_ndarray(yuv, "yuv420p")
     decoder = av.CodecContext.create("h264", "r")
     decoder.thread_count = 1
     packets = [*encoder.encode(planes), *encoder.encode(None), None]

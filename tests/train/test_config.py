@@ -27,6 +27,7 @@ def test_yaml_loads_as_any_editor_saves_it(tmp_path, encoding, newline):
         ("stage2:\n  crop_size: 50\n", "multiple of 32"),
         ("seed: 1\nseed: 2\n", "line 2: seed is given twice"),
         ("stage2:\n\tsteps: 1\n", "line 2"),
+        ("data:\n  emphasis: {fog: 2}\n", "data.emphasis: fog"),
         ("extends: egde\n", "egde"),
         ("version: 2\n", "version"),
         ("- a list\n", "key: value"),

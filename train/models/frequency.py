@@ -39,7 +39,7 @@ class SpectralMasks(nn.Module):
         return (1 - (2 * (terms - 1) * frequency - index).abs()).clamp(min=0)
 
     def forward(self, x: Tensor, mix: Tensor, dc_gain: Tensor | None) -> Tensor:
-        """Filter (B, C, H, W) by the masks mixed by (B, 2); `dc_gain` (B, C) replaces the DC entry."""
+        """Filter by the masks, mixed by `mix` (B, 2). `dc_gain` (B, C) replaces the DC entry."""
         height, width = x.shape[2:]
         with torch.autocast(x.device.type, enabled=False):  # half-precision FFTs need powers of two
             vertical, horizontal = self.factors(height, width)

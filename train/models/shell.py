@@ -1,4 +1,4 @@
-"""The edge profile's shell: plain convolutions that let the stages run at a fraction of the size."""
+"""The edge profile's shell: plain convolutions that let the stages run on small maps."""
 
 import math
 

@@ -1,0 +1,116 @@
+"""What quantising a set of layers costs, measured on the calibration frames."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from damenet.calibration.frames import Sample, probes
+from damenet.calibration.qdq import Layers, insert_qdq
+from damenet.calibration.trial import TrialBackend
+from damenet.configs.manifest import Manifest, Network
+from damenet.mdur.arrays import Floats, Frame
+from damenet.mdur.metrics import psnr
+from damenet.mdur.tasks import FACTORS, Task, task_mask
+from damenet.runtime.model import Model
+
+log = logging.getLogger(__name__)
+
+_WORST_TASK_RATIO = 7 / 3  # one task may lose 0.7 dB where the mean may lose 0.3
+_PROBE_SHIFT_LEVELS = 1.0
+
+
+@dataclass(frozen=True)
+class Masters:
+    manifest: Manifest
+    graphs: Mapping[Network, onnx.ModelProto]
+
+    def exact(self) -> Model:
+        return Model(TrialBackend(self.manifest, self.graphs))
+
+    def quantised(self, network: Network, layers: Layers) -> Model:
+        """A model that can run this one network."""
+        return Model(
+            TrialBackend(self.manifest, {network: insert_qdq(self.graphs[network], layers)})
+        )
+
+
+class PerceiverHarm:
+    def __init__(self, masters: Masters, samples: list[Sample]) -> None:
+        self.masters, self.samples = masters, samples
+        self.exact = self._scores({})
+
+    def drift(self, layers: Layers) -> float:
+        """How far a frame's eight scores move in all: about the share of masks that may change."""
+        return float(np.abs(self._scores(layers) - self.exact).sum(1).mean())
+
+    def _scores(self, layers: Layers) -> Floats:
+        model = self.masters.quantised("perceiver", layers)
+        return np.array([model.perceive(sample.frame).scores for sample in self.samples])
+
+
+@dataclass(frozen=True)
+class Loss:
+    mean_loss_db: float
+    worst_task_loss_db: float
+    probe_shift_levels: float
+
+    def share_of(self, budget_db: float) -> float:
+        """How much of the tightest of the three limits this uses."""
+        loss_db = max(self.mean_loss_db, self.worst_task_loss_db / _WORST_TASK_RATIO)
+        return max(loss_db / budget_db, self.probe_shift_levels / _PROBE_SHIFT_LEVELS)
+
+
+class RestorerHarm:
+    """Measured behind the perceiver as it was quantised, whose embedding has its own error."""
+
+    def __init__(self, masters: Masters, samples: list[Sample], perceiver: Layers) -> None:
+        self.masters = masters
+        self.degraded = [sample for sample in samples if sample.task]
+        self.samples = self.degraded + probes()
+        exact, quantised = masters.exact(), masters.quantised("perceiver", perceiver)
+        self.exact = [
+            exact.restore(s.frame, exact.perceive(s.frame), task_mask(s.task)) for s in self.samples
+        ]
+        self.exact_db = [
+            psnr(frame, s.clean) for frame, s in zip(self.exact, self.samples, strict=True)
+        ]
+        self.perceptions = [quantised.perceive(sample.frame) for sample in self.samples]
+        # The single factors come first. They give the best pictures, where rounding shows most.
+        self.unrounded = self._restored({}, min(len(FACTORS), len(self.degraded)))
+        self.losses: dict[frozenset[str], Loss] = {}
+
+    def added_error(self, layers: Layers) -> float:
+        """A quick figure for ranking: rounding's squared error, relative to the model's own."""
+        pairs = zip(self._restored(layers, len(self.unrounded)), self.unrounded, strict=True)
+        return sum(10 ** ((self.exact_db[i] - psnr(*pair)) / 10) for i, pair in enumerate(pairs))
+
+    def loss(self, layers: Layers) -> Loss:
+        key = frozenset(layers)
+        if key not in self.losses:
+            loss = self.losses[key] = self._measure(self._restored(layers, len(self.samples)))
+            log.info(
+                "%d layers in INT8 lose %.2f dB on average and %.2f dB on the worst task, and "
+                "shift colour by %.2f levels",
+                *(len(layers), loss.mean_loss_db, loss.worst_task_loss_db, loss.probe_shift_levels),
+            )
+        return self.losses[key]
+
+    def _measure(self, frames: list[Frame]) -> Loss:
+        losses: dict[Task, list[float]] = defaultdict(list)
+        for index, sample in enumerate(self.degraded):
+            losses[sample.task].append(self.exact_db[index] - psnr(frames[index], sample.clean))
+        by_task = [float(np.mean(values)) for values in losses.values()]
+        probed = range(len(self.degraded), len(frames))
+        shifts = [frames[i].mean((0, 1)) - self.exact[i].mean((0, 1)) for i in probed]
+        return Loss(float(np.mean(by_task)), max(by_task), float(np.abs(shifts).max()))
+
+    def _restored(self, layers: Layers, count: int) -> list[Frame]:
+        model = self.masters.quantised("restorer", layers)
+        return [
+            model.restore(sample.frame, perception, task_mask(sample.task))
+            for sample, perception in zip(self.samples[:count], self.perceptions, strict=False)
+        ]
