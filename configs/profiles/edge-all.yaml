@@ -3,7 +3,7 @@ extends: edge
 seed: 1
 data:
   tasks: all
-  emphasis: {blur: 2.2, rain: 1.5, snow: 1.2}
+  emphasis: {rain: 1.4, snow: 1.2, blur: 2.4, noise: 1.7, artifact: 1.6}
 stage1:
   steps: 4500
   learning_rate: 2.5e-3

@@ -131,6 +131,6 @@ class Backbone(nn.Module):
         self.output = zeroed(nn.Conv2d(width, 3 * self.stride**2, 3, padding=1))
 
     def forward(self, pictures: list[Tensor], stage_vectors: Tensor, mask: Tensor) -> Tensor:
-        x = self.stem((torch.cat(pictures, 1) - 0.45) * 4, stage_vectors[:, 0])
+        x = self.stem(torch.cat(pictures, 1) - 0.45, stage_vectors[:, 0])
         x = self.output(self.body(x, stage_vectors, mask)) * 0.1
         return F.pixel_shuffle(x, self.stride) if self.stride > 1 else x

@@ -26,7 +26,7 @@ class Stem(nn.Module):
         index = torch.arange(4.0)
         dct = F.normalize(torch.cos(math.pi / 4 * index[:, None] * (index + 0.5)), dim=1)
         basis, frequency = torch.kron(dct, dct), torch.hypot(index[:, None], index).flatten()
-        emphasis = basis.T @ torch.diag(0.5 + 3 * frequency) @ basis
+        emphasis = basis.T @ torch.diag(2 + 12 * frequency) @ basis
         self.register_buffer("emphasis", emphasis, persistent=False)
 
     def forward(self, x: Tensor, g: Tensor) -> Tensor:
