@@ -37,7 +37,7 @@ def build_engines(bundle: Path, size_hw: tuple[int, int]) -> tuple[EngineRecord,
         return ()
     padded_hw = manifest.size.fixed_hw or manifest.size.padded(size_hw)
     views = manifest.views
-    shapes = {
+    shapes: dict[str, tuple[int, ...]] = {
         "frame": (1, *padded_hw, 3),
         "crops": (views.crop_count, views.crop_size, views.crop_size, 3),
         "thumbnail": (1, views.thumbnail_size, views.thumbnail_size, 3),

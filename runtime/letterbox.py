@@ -70,6 +70,7 @@ def _pair(frame_bgr: Frame, axis: int, earlier: tuple[int, ...]) -> tuple[int, i
         not (first and last)
         or abs(first - last) > _SLACK_PX
         or len(lines) - first - last < _MIN_PICTURE_PX
+        or not (_is_sharp(ends[0], first) or _is_sharp(ends[1], last))
     ):
         first = last = 0
     still_black = all(
@@ -86,9 +87,18 @@ def _bar(lit_share: Floats) -> int:
     edge = int(np.argmax(lit_share > 0.6))
     if edge < 2:
         return 0
-    before = lit_share[max(0, edge - _SLACK_PX) : edge].min()
-    after = lit_share[edge : edge + _SLACK_PX].max()
-    return edge if after - before > 0.75 and lit_share[:edge].mean() <= _MAX_LIT_SHARE else 0
+    is_straight = np.ptp(_near(lit_share, edge)) > 0.75
+    return edge if is_straight and lit_share[:edge].mean() <= _MAX_LIT_SHARE else 0
+
+
+def _is_sharp(lit_share: Floats, edge: int) -> bool:
+    """The rim of a lamp or moon gets as bright as a straight edge, but not within two lines."""
+    near = _near(lit_share, edge)
+    return bool((near[2:] - near[:-2]).max() > 0.55)
+
+
+def _near(lit_share: Floats, edge: int) -> Floats:
+    return lit_share[max(0, edge - _SLACK_PX) : edge + _SLACK_PX]
 
 
 def _lit_share(frame_bgr: Frame, axis: int, level: int) -> Floats:

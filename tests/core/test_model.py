@@ -133,13 +133,14 @@ def nights():
     town = np.zeros((180, 320, 3), np.uint8)
     cv2.ellipse(town, (160, 90), (170, 50), 0, 0, 360, (90, 90, 90), -1)
     yield "a town in the middle of the dark", town
+    for radius in (25, 40, 70):
+        yield "the moon", cv2.circle(np.zeros_like(town), (160, 90), radius, (255,) * 3, -1)
     yield "all black", np.zeros((180, 320, 3), np.uint8)
     yield "sensor noise", noise((180, 320)) // 8
 
 
-@pytest.mark.parametrize(("name", "frame"), list(nights()), ids=lambda value: str(value)[:30])
-def test_a_night_is_not_mistaken_for_bars(name, frame):
-    assert find_bars(frame) == NO_BARS, name
+def test_a_night_is_not_mistaken_for_bars():
+    assert [name for name, frame in nights() if find_bars(frame) != NO_BARS] == []
 
 
 def test_known_bars_last_through_a_dark_scene_but_not_once_they_are_lit():
