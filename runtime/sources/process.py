@@ -26,6 +26,7 @@ _DEFAULTS = {
     "OPENCV_FFMPEG_CAPTURE_OPTIONS": "rtsp_transport;tcp|fpsprobesize;0",
     "OPENCV_FFMPEG_THREADS": "2",  # each decoding thread holds a frame back
     "OPENCV_FFMPEG_LOGLEVEL": "16",
+    "GST_DEBUG": "GST_PIPELINE:1",  # OpenCV can hang in silence on a pipeline that half parses
 }
 # Only these phrases are passed on, so no spelling of a password can be.
 _CAUSES = re.compile(
@@ -35,7 +36,9 @@ _CAUSES = re.compile(
     r"|Resource not found|No module named '\w+'"
 )
 _BAD_PIPELINE = re.compile(
-    r'Error opening bin: (no element "\w+"|no property|could not \w+|syntax error)?'
+    r"(?:Error opening bin|ERROR.*GST_PIPELINE).*?"
+    r'(no element "\w+"|no property "[\w-]+"'
+    r"|could not (?:link|set property|parse caps)|syntax error)"
 )
 
 
@@ -89,6 +92,7 @@ class CaptureProcess:
             for line in lines:
                 text = line.decode(errors="replace")
                 if mistake := _BAD_PIPELINE.search(text):
-                    self.pipeline_mistake = mistake[1] or "it cannot be parsed"
+                    self.pipeline_mistake = self.pipeline_mistake or mistake[1]
+                    self._process.kill()
                 elif cause := _CAUSES.search(text):
                     self.cause = self.cause or cause[0]

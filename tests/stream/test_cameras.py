@@ -185,6 +185,7 @@ def test_a_pipeline_gives_bgr_and_restarts_when_it_ends(caplog, ending):
     ("pipeline", "words"),
     [
         ("nosuchsrc user-pw=hunter2 ! queue", 'no element "nosuchsrc"'),
+        ("videotestsrc ! ! queue", "syntax error"),
         (TEST_PATTERN.format("") + ",format=NV12 ! appsink", "does not deliver BGR"),
     ],
 )
