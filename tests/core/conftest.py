@@ -6,7 +6,8 @@ import onnx.parser
 import pytest
 
 from damenet.configs.manifest import Graphs, describe_file
-from tests.core.fake_nvidia import Gpu, fake_cuda, fake_tensorrt
+from tests.core.fake_cuda import Gpu, fake_cuda
+from tests.core.fake_tensorrt import fake_tensorrt
 from tests.core.fakes import fake_manifest
 
 # Always sees low light, and doubles the picture when that is in the mask.

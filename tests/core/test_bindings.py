@@ -10,7 +10,8 @@ import sys
 
 import pytest
 
-from tests.core.fake_nvidia import Gpu, fake_tensorrt
+from tests.core.fake_cuda import Gpu
+from tests.core.fake_tensorrt import fake_tensorrt
 from tests.core.install_bindings import FOLDER, REQUIREMENTS, is_installed
 
 # Prints each dotted name's enum value or docstring. The two versions cannot share a process.
