@@ -24,7 +24,7 @@ _EXTRAS = {
     **dict.fromkeys(["torch", "accelerate", "safetensors", "tensorboard"], "train"),
     **dict.fromkeys(["onnxslim", "open_clip", "transformers", "huggingface_hub"], "train"),
     "pycuda": "tensorrt",
-    "pymavlink": "mavlink",
+    **dict.fromkeys(["pymavlink", "serial"], "mavlink"),
 }
 
 
