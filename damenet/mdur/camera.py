@@ -49,18 +49,21 @@ def _spread(kernel: Floats) -> dict[str, float]:
 def low_light(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float]]:
     if not wide:
         return _expose(x, rng.uniform(0.25, 0.55), rng.uniform(1.2, 1.8))
-    dark, strengths = _expose(x, rng.uniform(0.15, 0.6), rng.uniform(0.95, 2.0))
+    dark, strengths = _expose(x, rng.uniform(0.15, 0.6), rng.uniform(0.85, 1.9))
     kind = rng.random()
     if kind < 0.3:  # a night with lamps: pools of light keep the scene's own brightness
         pools = np.maximum(smooth_field(x.shape, rng, 8) - rng.uniform(0.3, 0.7), 0)
-        dark += (x - dark) * cv2.cvtColor(np.minimum(2 * pools, 1), cv2.COLOR_GRAY2BGR)
+        dark += (x - dark) * cv2.cvtColor(np.minimum(pools, 0.4), cv2.COLOR_GRAY2BGR)
         glare = np.zeros(x.shape[:2], np.float32)
         for centre in (rng.random((rng.integers(2, 14), 2)) * x.shape[1::-1]).astype(int).tolist():
             cv2.circle(glare, centre, int(rng.integers(1, 6)), rng.uniform(0.6, 2), -1)
         dark += cv2.cvtColor(cv2.GaussianBlur(glare, (0, 0), 1.5), cv2.COLOR_GRAY2BGR)
     elif kind < 0.5:
         dark *= cv2.cvtColor(1 + 0.35 * smooth_field(x.shape, rng, 3), cv2.COLOR_GRAY2BGR)
-    return np.minimum(dark, 1), strengths
+    elif kind < 0.75:  # a short exposure: the brightest things still come near white
+        dark += rng.uniform(0.1, 0.7) * cv2.pow(np.maximum(x, 1e-6), rng.uniform(4, 9))
+    flare = rng.uniform(0, 0.06) if rng.random() < 0.6 else 0.0  # black is seldom zero
+    return np.minimum(dark + flare, 1), strengths
 
 
 def over_exposure(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float]]:

@@ -5,7 +5,7 @@ import numpy as np
 from numpy.random import Generator
 
 from damenet.mdur.arrays import Floats
-from damenet.mdur.fields import line_kernel, smooth_field, veil
+from damenet.mdur.fields import line_kernel, smooth_field, tinted, veil
 
 _OPACITY_STEPS = 5
 
@@ -24,6 +24,10 @@ def haze(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float
             transmission = rng.uniform(0.25, 0.78) + rng.uniform(0, 0.15) * field
         blue_to_brown = rng.normal(0.005, 0.035) * np.array([1, 0.1, -1])
         airlight = rng.uniform(0.5, 1.0) + blue_to_brown + rng.uniform(-0.015, 0.015, 3)
+        if rng.random() < 0.45:  # smog dims and colours the light that reaches the ground, too
+            colour = np.exp(2 * blue_to_brown + rng.normal(0, 0.02, 3))
+            airlight *= colour
+            x = tinted(x, colour * rng.uniform(0.45, 1))
     opacity = 1 - transmission
     density = float(opacity.mean())
     strengths = {"haze": 2 * density, "airlight": 2.5 * density * float(airlight.mean())}
