@@ -1,5 +1,6 @@
 """Decide which convolutions run in INT8: measure each alone, then spare the most fragile."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
@@ -12,6 +13,8 @@ from damenet.calibration.qdq import Layers
 from damenet.calibration.ranges import measure_ranges
 from damenet.configs.manifest import Network
 from damenet.errors import DamenetError
+
+log = logging.getLogger(__name__)
 
 _WANTED_SHARE = 0.8
 _LEAST_SHARE = 0.5
@@ -46,6 +49,10 @@ def plan_int8(masters: Masters, frames: CalibrationSet, budget_db: float) -> Int
         raise DamenetError(
             f"INT8 cannot stay within {budget_db:g} dB on these frames with more than "
             f"{share:.0%} of the restorer quantised: use --precision fp16, or raise --loss-budget"
+        )
+    if share < _WANTED_SHARE:
+        log.warning(
+            "only %.0f%% of the restorer is in INT8: a larger --loss-budget buys more", 100 * share
         )
     figures = {
         "perceiver_int8_share": perceiver.share(seeing),

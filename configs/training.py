@@ -157,6 +157,9 @@ class RestorerStage(StageConfig):
 class TrainConfig(Settings):
     version: Literal[1] = 1
     profile: str
+    """The model's name in bundles and reports."""
+    needs_init: bool = False
+    """The recipe continues a trained model."""
     seed: NonNegativeInt = 0
     ablations: tuple[Ablation, ...] = ()
     mixed_precision: Literal["no", "fp16", "bf16"] | None = None
@@ -168,6 +171,11 @@ class TrainConfig(Settings):
     restorer: RestorerConfig
     stage1: PerceiverStage
     stage2: RestorerStage
+
+    @field_validator("ablations", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value or ()
 
     @model_validator(mode="after")
     def _fits_together(self) -> "TrainConfig":
@@ -189,23 +197,21 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> TrainConfi
         key, equals, text = override.partition("=")
         if not equals:
             raise DamenetError(f"expected KEY=VALUE, got {override!r}")
-        change = parse_yaml(f"value: {text}", override)["value"]
-        for part in reversed(key.strip().split(".")):
-            change = {part: change}
-        values = _merged(values, change)
+        values = _merged(values, {key.strip(): parse_yaml(f"value: {text}", override)["value"]})
     if values.get("mixed_precision") is False:  # YAML reads a bare `no` as false
         values["mixed_precision"] = "no"
-    return validated(TrainConfig, values, str(source))
+    return validated(TrainConfig, values, f"{source} or --set" if overrides else str(source))
 
 
 def _with_parents(source: str | Path) -> dict[str, Any]:
-    """A file names the built-in profile that it `extends`; without one it extends `edge`."""
+    """A file builds on the profile that it `extends`, or else on the one it names, or on `edge`."""
     built_in = {path.stem: path for path in PROFILES.glob("*.yaml")}
     names = ", ".join(sorted(built_in))
     if str(source) not in built_in and not Path(source).is_file():
         raise DamenetError(f"{source} is neither a file nor a built-in profile ({names})")
     values = read_yaml(built_in.get(str(source), Path(source)))
-    parent = values.pop("extends", None if str(source) in built_in else "edge")
+    named = values["profile"] if str(values.get("profile")) in built_in else "edge"
+    parent = values.pop("extends", None if str(source) in built_in else named)
     if parent is None:
         return values
     if str(parent) not in built_in:
@@ -214,8 +220,12 @@ def _with_parents(source: str | Path) -> dict[str, Any]:
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Sections merge key by key, and `section.key` is short for a section with that one key."""
     merged = dict(base)
-    for key, value in changes.items():
-        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merged(base[key], value) if nested else value
+    for name, value in changes.items():
+        section, dot, key = str(name).partition(".")
+        change = {key: value} if dot else value
+        if isinstance(merged.get(section), dict) and isinstance(change, dict | None):
+            change = merged[section] | (change or {})
+        merged[section] = change
     return merged

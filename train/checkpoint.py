@@ -1,6 +1,7 @@
 """Checkpoints: one safetensors file with both networks, their config and how they were trained."""
 
 import json
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from damenet.configs.training import TrainConfig
 from damenet.errors import DamenetError
 from damenet.files import replacing
 from damenet.train.models.damenet import DameNet
+
+log = logging.getLogger(__name__)
 
 CHECKPOINT_VERSION = 1
 CHECKPOINT_NAME = "checkpoint.safetensors"
@@ -50,7 +53,10 @@ class Checkpoint:
 def load_checkpoint(source: Path) -> Checkpoint:
     """Open a checkpoint file, or the one in a run's folder, in eval mode on the CPU."""
     path = source / CHECKPOINT_NAME if source.is_dir() else source
-    return Checkpoint.assemble(*read_tensors(path, "checkpoint"), path)
+    checkpoint = Checkpoint.assemble(*read_tensors(path, "checkpoint"), path)
+    if checkpoint.history and checkpoint.history[-1].network == "perceiver":
+        log.warning("%s needs stage II: its restorer has not been trained with its perceiver", path)
+    return checkpoint
 
 
 def write_tensors(path: Path, kind: str, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:

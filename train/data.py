@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -14,9 +13,9 @@ from damenet.configs.training import TrainConfig
 from damenet.mdur import views
 from damenet.mdur.arrays import Floats, Frame
 from damenet.mdur.degrade import degrade
-from damenet.mdur.pairs import Pair
 from damenet.mdur.photos import Photo
 from damenet.mdur.tasks import CLEAN, GLOBAL_FACTORS, MIXES, SEEN, Task, task_label, task_mask
+from damenet.train.material import Material
 from damenet.train.scenes import cut_frame, random_window
 
 Batch = dict[str, Tensor]
@@ -25,12 +24,6 @@ Sample = dict[str, Floats]
 _POOL = 32  # decoded photos held at once, whatever the size of the collection
 _USES = 4  # frames cut from a photo for each time it is decoded
 _LONGEST_SIDE = 2048
-
-
-@dataclass(frozen=True)
-class Material:
-    photos: Sequence[Photo] = ()
-    pairs: Sequence[Pair] = ()
 
 
 class PhotoPool:

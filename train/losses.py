@@ -64,7 +64,9 @@ def guided_filter(x: Tensor, radius: int = 15, eps: float = 1e-3) -> Tensor:
     rows, columns = averaging(x.shape[2]), averaging(x.shape[3]).T
 
     def box(values: Tensor) -> Tensor:
-        return rows @ values @ columns
+        # In half precision, the variance below would drown in rounding.
+        with torch.autocast(x.device.type, enabled=False):
+            return rows @ values @ columns
 
     mean = box(x)
     variance = (box(x * x) - mean * mean).clamp(min=0)

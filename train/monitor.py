@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from damenet.train.data import Material
+from damenet.train.material import Material
 from damenet.train.models.damenet import DameNet
 from damenet.train.objectives import Objective
 

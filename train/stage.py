@@ -3,7 +3,7 @@
 import copy
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import cv2
@@ -15,7 +15,8 @@ from tqdm import tqdm
 
 from damenet.configs.manifest import TrainingRecord
 from damenet.errors import DamenetError
-from damenet.train.data import Batch, Material
+from damenet.train.data import Batch
+from damenet.train.material import Material
 from damenet.train.models.damenet import DameNet
 from damenet.train.monitor import Monitor
 from damenet.train.objectives import Objective
@@ -57,7 +58,7 @@ class Stage:
         started = time.monotonic() - state.seconds
         saved_s = state.seconds
         with bar:
-            for batch in self._loader():
+            for batch in self._batches():
                 if self._progress() >= 1:
                     break
                 rate = learning_rate(self.settings, state.step, self._progress())
@@ -75,9 +76,9 @@ class Stage:
             monitor.validate(state.step, self.averaged)
         self._note_history()
 
-    def _loader(self) -> DataLoader[Batch]:
+    def _batches(self) -> Iterator[Batch]:
         process = self.accelerator.process_index
-        return DataLoader(
+        loader = DataLoader(
             self.working.batches(self.config, self.material, self.settings.batch, process),
             batch_size=None,
             sampler=range(self.state.step, self.settings.steps),
@@ -85,6 +86,10 @@ class Stage:
             worker_init_fn=_one_thread,
             pin_memory=self.accelerator.device.type == "cuda",
         )
+        try:
+            yield from loader
+        except DamenetError as error:  # a worker's error arrives with its traceback as the message
+            raise DamenetError(str(error).rpartition("DamenetError: ")[2].strip()) from error
 
     def _progress(self) -> float:
         minutes = self.settings.minutes
@@ -105,14 +110,17 @@ class Stage:
         )
         self.accelerator.backward(loss)
         norm = self.accelerator.clip_grad_norm_(self.working.parameters(), 1.0)
-        if not norm.isfinite() and self.accelerator.scaler is None:  # a scaler skips such steps
+        # In FP16 an overflow is routine: the scaler skips the step and lowers its scale.
+        scaler = self.accelerator.scaler
+        if not norm.isfinite() and (scaler is None or scaler.get_scale() < 1):
             raise DamenetError(
                 f"the {self.working.name} diverged at step {self.state.step}: lower its "
-                "learning_rate and run again to resume from the last checkpoint"
+                "learning_rate and resume, or if it diverges again, start a new --output"
             )
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self._average()
+        if norm.isfinite():
+            self._average()
         return {"loss": loss, **figures}
 
     @torch.no_grad()

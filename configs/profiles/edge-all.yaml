@@ -1,5 +1,6 @@
 # Phase two of the shipped model: every mix of up to four factors. Start it with --init.
 extends: edge
+needs_init: true
 seed: 1
 data:
   tasks: all

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from damenet.cli.values import count, seed, tasks
+from damenet.cli.values import count, output_folder, seed, tasks
 from damenet.errors import DamenetError
 from damenet.evaluation.report import write_report
 from damenet.evaluation.results import prepare_json, write_json
@@ -28,7 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FOLDER",
         help="clean photos or video; input/ beside target/; or clear/ beside a folder per task",
     )
-    add("--output", type=Path, metavar="FOLDER", help=f"for {_SCORES_NAME} and {_REPORT_NAME}")
+    add(
+        "--output",
+        type=output_folder,
+        metavar="FOLDER",
+        help=f"for {_SCORES_NAME} and {_REPORT_NAME}",
+    )
     model("--model", type=Path, metavar="BUNDLE", help="default: the shipped model")
     model("--checkpoint", type=Path, metavar="RUN", help="score a checkpoint, in PyTorch")
     add("--backend", choices=BACKEND_NAMES, default="auto", help="what runs the bundle")

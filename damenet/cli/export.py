@@ -7,7 +7,7 @@ from typing import get_args
 
 from damenet.cli.parity import check_bundle, require_passed, spread
 from damenet.cli.values import size_hw
-from damenet.configs.manifest import EngineRecord, Precision
+from damenet.configs.manifest import EngineRecord, Precision, load_manifest
 from damenet.errors import DamenetError
 from damenet.evaluation.parity import table
 from damenet.export.engines import build_engines
@@ -43,8 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--precision",
         choices=get_args(Precision),
-        default="fp16",
-        help="default: fp16; fp32 is the fastest on a CPU",
+        help="default: fp16, or int8 from an INT8 bundle; fp32 is the fastest on a CPU",
     )
     add(
         "--size",
@@ -71,6 +70,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.loss_budget > 0:
         raise DamenetError(f"--loss-budget must be above 0, not {arguments.loss_budget}")
+    if arguments.precision is None:  # an INT8 bundle's scales took footage and time to make
+        int8 = arguments.model and load_manifest(arguments.model).precision == "int8"
+        arguments.precision = "int8" if int8 else "fp16"
     photos = spread(find_photos(arguments.calibration or SHIPPED_PHOTO), 1)
     with staged_bundle(arguments.output) as staging:
         source = arguments.model or SHIPPED_BUNDLE

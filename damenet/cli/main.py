@@ -21,7 +21,7 @@ COMMANDS = {
     "doctor": "check this machine, and say how to fix what is missing",
 }
 _EXTRAS = {
-    **dict.fromkeys(["torch", "accelerate", "safetensors", "tensorboard"], "train"),
+    **dict.fromkeys(["torch", "accelerate", "filelock", "safetensors", "tensorboard"], "train"),
     **dict.fromkeys(["onnxslim", "open_clip", "transformers", "huggingface_hub"], "train"),
     "pycuda": "tensorrt",
     **dict.fromkeys(["pymavlink", "serial"], "mavlink"),
@@ -66,7 +66,9 @@ def run_command(command: str, argv: Sequence[str] | None = None, prog: str | Non
         extra = _EXTRAS.get((error.name or "").partition(".")[0])
         if extra is None:
             raise
-        message = f"this needs {error.name}: in the damenet checkout, run pip install '.[{extra}]'"
+        message = (
+            f"this needs the {extra} extra ({error.name} is missing): pip install '.[{extra}]'"
+        )
     except KeyboardInterrupt:
         return 130
     print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)

@@ -2,16 +2,15 @@
 
 import argparse
 import importlib.util
-import json
 import logging
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 
 from damenet.cli.values import count
 from damenet.configs.manifest import NETWORKS, Precision, load_manifest
 from damenet.errors import DamenetError
-from damenet.evaluation.parity import Row, compare, table
+from damenet.evaluation.parity import Parity, Row, compare, table
+from damenet.evaluation.results import prepare_json, write_json
 from damenet.mdur.photos import Photo, find_photos
 from damenet.runtime.backends.base import Backend
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
@@ -55,14 +54,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.json:
+        prepare_json(arguments.json)
     photos = spread(find_photos(arguments.input), arguments.max_frames)
     checkpoint = arguments.checkpoint or _shipped_checkpoint(arguments.model)
     rows = check_bundle(arguments.model, checkpoint, photos)
     print(table(rows))
     if arguments.json:
-        report = {"format_version": 1, "rows": [asdict(row) for row in rows]}
-        arguments.json.parent.mkdir(parents=True, exist_ok=True)
-        arguments.json.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+        write_json(Parity(rows), arguments.json)
     require_passed(rows)
     return 0
 

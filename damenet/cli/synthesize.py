@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from damenet.cli.values import seed
+from damenet.cli.values import output_folder, seed
 from damenet.evaluation.synthesis import synthesize
 from damenet.mdur.tasks import TASKS
 
@@ -11,7 +11,13 @@ from damenet.mdur.tasks import TASKS
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--input", type=Path, required=True, metavar="FOLDER", help="clean photos or video")
-    add("--output", type=Path, required=True, metavar="FOLDER", help="a new or empty folder")
+    add(
+        "--output",
+        type=output_folder,
+        required=True,
+        metavar="FOLDER",
+        help="a new or empty folder",
+    )
     add("--seed", type=seed, default=0, help="the same seed gives the same pictures (default 0)")
 
 

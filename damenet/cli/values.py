@@ -2,6 +2,7 @@
 
 import re
 from argparse import ArgumentTypeError
+from pathlib import Path
 
 from damenet.errors import DamenetError
 from damenet.mdur.photos import MIN_PHOTO_SIDE
@@ -28,6 +29,12 @@ def tasks(text: str) -> tuple[Task, ...]:
     except DamenetError as error:
         raise ArgumentTypeError(str(error)) from error
     return tuple(dict.fromkeys(found))
+
+
+def output_folder(text: str) -> Path:
+    if Path(text).is_file():
+        raise ArgumentTypeError(f"{text} is a file: name a folder")
+    return Path(text)
 
 
 def size_hw(text: str) -> tuple[int, int]:

@@ -47,6 +47,12 @@ class Row:
     passed: bool = True
 
 
+@dataclass(frozen=True)
+class Parity:
+    rows: list[Row]
+    format_version: int = 1
+
+
 class _Checked(Backend):
     """Notes a non-finite output and hides it, so that the comparison can go on and report it."""
 

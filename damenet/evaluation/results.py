@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
+from damenet.configs.manifest import MANIFEST_NAME
 from damenet.errors import DamenetError
 from damenet.files import replacing
 
@@ -14,6 +15,8 @@ def prepare_json(path: Path) -> None:
     """Find out now, not after a long run, whether the results can be saved."""
     if path.suffix.lower() != ".json" or path.is_dir():
         raise DamenetError(f"{path} must name a .json file")
+    if path.name == MANIFEST_NAME:
+        raise DamenetError(f"{path} is the name of a bundle's manifest: choose another")
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryFile(dir=path.parent):
         pass

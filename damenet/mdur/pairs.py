@@ -8,7 +8,8 @@ from damenet.mdur.arrays import Frame
 from damenet.mdur.photos import PICTURE_SUFFIXES, Photo, find_photos, visible_files
 from damenet.mdur.tasks import Task, parse_task
 
-_CLEAN_FOLDERS = ("target", "clear", "clean", "gt")
+_CLEAN_FOLDERS = ("target", "targets", "clear", "clean", "gt", "groundtruth", "high")
+_UNLABELLED_FOLDERS = ("input", "inputs", "degraded", "lq")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +26,7 @@ class Pair:
 
     def check_size(self) -> None:
         """Refuse twins of different sizes now, not hours into a run."""
-        self._require_equal(self.degraded.sides(), self.clean.sides())
+        self._require_equal(self.degraded.size_wh(), self.clean.size_wh())
 
     def _require_equal(self, degraded_size: object, clean_size: object) -> None:
         if degraded_size != clean_size:
@@ -33,10 +34,24 @@ class Pair:
 
 
 def is_paired(folder: Path) -> bool:
-    """Whether a clean folder stands beside `input`, or beside a folder named for a task."""
+    """Whether a clean folder stands beside `input`, or beside a folder named for a task.
+
+    Pairs further down are an error: read as clean photos, their degraded halves would be targets.
+    """
+    if _holds_pairs(folder):
+        return True
+    for below in sorted(folder.rglob("[!.]*/")):
+        if below.is_dir() and _holds_pairs(below):
+            raise DamenetError(f"{below} holds pairs: give that folder itself, not {folder}")
+    return False
+
+
+def _holds_pairs(folder: Path) -> bool:
     folders = _subfolders(folder)
     others = folders.keys() - set(_CLEAN_FOLDERS)
-    return len(others) < len(folders) and any(name == "input" or _is_task(name) for name in others)
+    return len(others) < len(folders) and any(
+        name in _UNLABELLED_FOLDERS or _is_task(name) for name in others
+    )
 
 
 def find_pairs(folder: Path) -> list[Pair]:
@@ -55,11 +70,11 @@ def find_pairs(folder: Path) -> list[Pair]:
     for name, path in folders.items():
         if path == clean_folder:
             continue
-        if name != "input" and not _is_task(name):
+        if name not in _UNLABELLED_FOLDERS and not _is_task(name):
             if not visible_files(path, PICTURE_SUFFIXES):
                 continue  # notes, or a report
             raise DamenetError(f"{path} is not named for a task, such as rain or low_haze")
-        task = None if name == "input" else parse_task(name)
+        task = None if name in _UNLABELLED_FOLDERS else parse_task(name)
         for stem, photo in _by_stem(path).items():
             if stem not in clean:
                 raise DamenetError(f"{photo.path} has no twin in {clean_folder}")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from damenet.errors import DamenetError
 from damenet.mdur.arrays import Frame
@@ -39,10 +39,11 @@ class Photo:
             raise DamenetError(f"{self.path}: frame {self.video_index} cannot be decoded")
         return frame
 
-    def sides(self) -> list[int]:
-        """A picture's short and long side, from its header."""
+    def size_wh(self) -> tuple[int, int]:
+        """A picture's size when upright, from its header."""
         with _opened_picture(self.path) as image:
-            return sorted(image.size)
+            on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return (image.height, image.width) if on_its_side else image.size
 
 
 def visible_files(folder: Path, suffixes: frozenset[str]) -> list[Path]:
@@ -83,6 +84,8 @@ def check_photos(photos: list[Photo]) -> None:
             with _opened_picture(photo.path) as image:
                 image.draft(None, (MIN_PHOTO_SIDE, MIN_PHOTO_SIDE))
                 image.load()
+    for last in {photo.path: photo for photo in photos if photo.video_index is not None}.values():
+        last.read()  # a video that was cut short still claims its whole length
 
 
 def _read_picture(path: Path) -> Frame:

@@ -129,3 +129,11 @@ def test_parity_fails_on_a_tinted_or_non_finite_graph(bundle, tmp_path, offset, 
         if row["hop"] == "FP16 ONNX"
     ]
     assert {(row["passed"], row["finite"]) for row in rows} == {(False, finite)}
+
+
+@pytest.mark.parametrize("name", ["photo.jpg", "manifest.json"])
+def test_results_never_replace_a_photo_or_a_manifest(tmp_path, capsys, name):
+    (tmp_path / name).write_text("mine")
+    assert main(["parity", f"--json={tmp_path / name}"]) == 1
+    assert name in capsys.readouterr().err
+    assert (tmp_path / name).read_text() == "mine"

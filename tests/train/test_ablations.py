@@ -7,7 +7,8 @@ import torch
 
 from damenet.configs.training import Ablation
 from damenet.mdur.photos import find_photos
-from damenet.train.data import Material, RestorerBatches
+from damenet.train.data import RestorerBatches
+from damenet.train.material import Material
 from damenet.train.models.backbone import CDCB
 from damenet.train.models.frequency import FrequencyBranch
 from damenet.train.models.moe import DecoupledMoE

@@ -43,6 +43,17 @@ def test_a_mistake_names_its_file_and_cause(tmp_path, text, named):
     assert named in str(caught.value)
 
 
+def test_shorthands_mean_what_they_say(tmp_path):
+    text = "profile: paper\nablations: no_gate\nstage2.steps: 2e5\n"
+    text += "stage1.steps: 7\ndata:\n  # workers: 9\n"
+    (tmp_path / "run.yaml").write_text(text)
+    expected = load_config(
+        "paper", ["ablations=[no_gate]", "stage2.steps=200000", "stage1.steps=7"]
+    )
+    assert load_config(tmp_path / "run.yaml") == expected
+    assert load_config("finetune", ["data.emphasis={}"]).data.emphasis == {}
+
+
 @pytest.mark.parametrize("profile", sorted(path.stem for path in PROFILES.iterdir()))
 def test_a_resolved_config_loads_back_the_same(tmp_path, profile):
     config = load_config(profile, ["stage2.steps=5"])

@@ -172,3 +172,9 @@ def test_a_tile_gets_the_same_tone_as_its_part_of_the_whole_frame():
     tile = apply_tone(frame[:, :, 32:96, 96:], tone, torch.tensor([[0.25, 0.5, 0.75, 1.0]]))
     assert (tile - apply_tone(frame, tone)[:, :, 32:96, 96:]).abs().max() < 1 / 255
     assert (tile - frame[:, :, 32:96, 96:]).abs().mean() > 2 / 255
+
+
+def test_mixed_precision_leaves_the_guided_filter_exact():
+    with torch.autocast("cpu", torch.bfloat16):
+        filtered = losses.guided_filter(picture())
+    assert torch.equal(filtered, losses.guided_filter(picture()))

@@ -3,8 +3,10 @@ import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
+import filelock
 import numpy as np
 import pytest
 import torch
@@ -13,10 +15,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from damenet.cli.main import main
 from damenet.errors import DamenetError
-from damenet.mdur.photos import find_photos
+from damenet.mdur.photos import Photo, find_photos
 from damenet.train import checkpoint as checkpoints
 from damenet.train.checkpoint import Checkpoint, load_checkpoint
-from damenet.train.data import Material, PerceiverBatches, PhotoPool
+from damenet.train.data import PerceiverBatches, PhotoPool
+from damenet.train.material import Material, gather
 from damenet.train.pretrained import new_model
 from damenet.train.run import train
 from damenet.train.state import RunState
@@ -37,7 +40,14 @@ def material(photo_folder):
 
 def arguments(source, run, start, *overrides):
     settings = [f"--set={value}" for value in (*SMALL_NETWORKS, *SHORT_RUN, *overrides)]
-    return ["train", f"--input={source}", f"--output={run}", f"--init={start}", *settings]
+    return [
+        "train",
+        "--config=edge",
+        f"--input={source}",
+        f"--output={run}",
+        f"--init={start}",
+        *settings,
+    ]
 
 
 def same_weights(first, second):
@@ -125,7 +135,7 @@ TWO_PROCESSES = """
 import os, sys
 from pathlib import Path
 from damenet.mdur.photos import find_photos
-from damenet.train.data import Material
+from damenet.train.material import Material
 from damenet.train.run import train
 from tests.train.tiny import tiny_config
 photos, start, folder = map(Path, sys.argv[1:])
@@ -137,24 +147,17 @@ train(tiny_config(), material, material, folder / "run", start).save(folder / os
 def test_two_processes_train_together_and_end_with_the_same_weights(
     photo_folder, material, start, tmp_path
 ):
+    (tmp_path / "script.py").write_text(TWO_PROCESSES)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    shared = {
-        "WORLD_SIZE": "2",
-        "LOCAL_WORLD_SIZE": "2",
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
-    }
-    shared |= {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": "1"}
-    processes = [
-        subprocess.Popen(
-            [sys.executable, "-c", TWO_PROCESSES, photo_folder, start, tmp_path],
-            env=os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank},
-        )
-        for rank in "01"
-    ]
-    assert [process.wait(600) for process in processes] == [0, 0]
+        address = ["--master_addr=127.0.0.1", f"--master_port={probe.getsockname()[1]}"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", *address]
+    subprocess.run(
+        [*torchrun, tmp_path / "script.py", photo_folder, start, tmp_path],
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
+        check=True,
+        timeout=600,
+    )
     first, second = (load_checkpoint(tmp_path / rank).model for rank in "01")
     assert same_weights(first, second)
     alone = train(tiny_config(), material, material, tmp_path / "alone", start).model
@@ -212,9 +215,54 @@ def test_bad_photos_stop_the_run_before_it_starts(tmp_path, start, capsys, conte
     assert not (tmp_path / "run").exists()
 
 
-def test_a_checkpoint_of_other_networks_is_refused_by_key(photo_folder, start, tmp_path, capsys):
-    assert main(arguments(photo_folder, tmp_path / "run", start, "restorer.token_width=32")) == 1
-    assert "restorer.token_width" in capsys.readouterr().err
+@pytest.mark.parametrize("change", ["perceiver.crop_size=64", "data.tasks=all"])
+def test_a_run_resumes_only_as_it_was_started(photo_folder, start, tmp_path, capsys, change):
+    nothing = "stage1.steps=0", "stage2.steps=0"
+    assert main(arguments(photo_folder, tmp_path / "run", start, *nothing)) == 0
+    assert main(arguments(photo_folder, tmp_path / "run", start, change)) == 1
+    assert f"other values of {change.partition('=')[0]}:" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("ablation", "kept"), [("no_frequency_loss", True), ("soft_mask", False)])
+def test_an_ablation_inherits_what_still_fits(material, start, tmp_path, ablation, kept):
+    config = tiny_config(f"ablations={ablation}", "stage1.steps=0", "stage2.steps=0")
+    model, source = train(config, material, material, tmp_path / "run", start).model, tiny_model()
+    assert same_weights(model.perceiver, source.perceiver)
+    assert same_weights(model.restorer, source.restorer) == kept
+
+
+def test_fine_tuning_never_starts_from_random_weights(photo_folder, tmp_path, capsys):
+    assert (
+        main(["train", "--config=finetune", f"--input={photo_folder}", f"--output={tmp_path}"]) == 1
+    )
+    assert "--init" in capsys.readouterr().err
+
+
+def test_a_second_command_is_kept_out_of_a_running_folder(material, start, tmp_path):
+    with (
+        filelock.FileLock(tmp_path / ".lock"),
+        pytest.raises(DamenetError, match="another process"),
+    ):
+        train(tiny_config(), material, material, tmp_path, start)
+
+
+def test_a_photo_lost_mid_run_is_named_in_one_line(start, tmp_path):
+    lost = Material([Photo(tmp_path / "lost.png", "lost.png")])
+    with pytest.raises(DamenetError) as caught:
+        train(tiny_config("data.workers=1"), lost, lost, tmp_path / "run", start)
+    assert str(caught.value).startswith(f"{tmp_path / 'lost.png'} is not a readable picture")
+
+
+def test_a_held_out_scene_is_not_trained_on_under_another_task(tmp_path):
+    for name in ("clear", "low", "haze"):
+        (tmp_path / "set" / name).mkdir(parents=True)
+        for index in range(12):
+            cv2.imwrite(str(tmp_path / "set" / name / f"{index}.png"), np.zeros((64, 64), np.uint8))
+    trained, held_out = gather([tmp_path / "set"], None)
+    assert (len(trained.pairs), len(held_out.pairs)) == (22, 2)
+    assert held_out.pairs[0].clean == held_out.pairs[1].clean
+    with pytest.raises(DamenetError, match="set holds pairs"):
+        gather([tmp_path], None)
 
 
 def test_damaged_foreign_and_newer_checkpoints_are_named(start):

@@ -99,7 +99,8 @@ def apply_tone(x: Tensor, tone: Tensor, window: Tensor | None = None) -> Tensor:
     if window is not None:
         rows = _interpolation(window[:, 0], window[:, 2])
         columns = _interpolation(window[:, 1], window[:, 3])
-        grid = rows @ grid @ columns.transpose(2, 3)
+        with torch.autocast(x.device.type, enabled=False):  # bfloat16 would band the gain
+            grid = rows @ grid.float() @ columns.transpose(2, 3)
     gain, offset = (F.interpolate(part, x.shape[2:], mode="bilinear") for part in grid.split(3, 1))
     return gain * ((x + _BLACK).log() * tone[:, 6:, :1, :1]).exp() + offset
 

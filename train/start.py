@@ -1,0 +1,91 @@
+"""Where a run starts: from its own saved state, from another checkpoint, or anew."""
+
+import logging
+from pathlib import Path
+
+from damenet.configs.training import TrainConfig
+from damenet.errors import DamenetError
+from damenet.train.checkpoint import CHECKPOINT_NAME, Checkpoint, load_checkpoint
+from damenet.train.models.damenet import DameNet
+from damenet.train.pretrained import new_model
+from damenet.train.state import STATE_NAME, RunState
+
+log = logging.getLogger(__name__)
+
+_FREE_ON_RESUME = {
+    "steps",
+    "minutes",
+    "learning_rate",
+    "workers",
+    "save_minutes",
+    "validate_steps",
+    "mixed_precision",
+}
+_ONLY_AT_CREATION = {"perceiver.clip_weights", "perceiver.prompt_encoder"}
+_TRAINING_ABLATIONS = {"no_frequency_loss", "no_guided_filter_loss", "no_mask_overload"}
+
+
+def starting_state(config: TrainConfig, run: Path, init: Path | None) -> RunState:
+    if (run / STATE_NAME).exists():
+        log.info("resuming %s%s", run, ", so --init is not read" if init else "")
+        return _resumed(config, run)
+    if (run / CHECKPOINT_NAME).exists():
+        raise DamenetError(f"{run} holds a checkpoint but no {STATE_NAME}: choose a new --output")
+    if init is not None:
+        return RunState(_inherited(config, init))
+    if config.needs_init:
+        raise DamenetError(
+            "this config continues a trained model: pass --init shipped or --init RUN"
+        )
+    return RunState(Checkpoint(new_model(config)))
+
+
+def _resumed(config: TrainConfig, run: Path) -> RunState:
+    state = RunState.load(run)
+    saved = state.checkpoint.model
+    changed = [
+        key for key in _changes(saved.config, config) if key.split(".")[-1] not in _FREE_ON_RESUME
+    ]
+    if changed:
+        raise DamenetError(
+            f"{run} was started with other values of {', '.join(changed)}: resume it with "
+            f"--config {run / 'config.yaml'}, or choose a new --output"
+        )
+    saved.config = config
+    return state
+
+
+def _inherited(config: TrainConfig, init: Path) -> Checkpoint:
+    """The checkpoint's perceiver, and its restorer too if the config describes the same one."""
+    source = load_checkpoint(init)
+    saved = source.model.config
+    changed = [key for key in _changes(saved, config) if key not in _ONLY_AT_CREATION]
+    if perceiver := [key for key in changed if key.startswith("perceiver.")]:
+        raise DamenetError(
+            f"{init} was trained with other values of {', '.join(perceiver)}: "
+            "use its own --config, or leave out --init"
+        )
+    restorer = [key for key in changed if key.startswith("restorer.")]
+    restorer += sorted((set(saved.ablations) ^ set(config.ablations)) - _TRAINING_ABLATIONS)
+    model = DameNet(config, source.model.prompts.shape[1])
+    weights, history = source.model.state_dict(), source.history
+    if restorer:
+        log.warning(
+            "only the perceiver comes from %s: the restorer differs in %s, and starts anew",
+            init,
+            ", ".join(restorer),
+        )
+        weights = {k: v for k, v in weights.items() if not k.startswith("restorer.")}
+        history = tuple(record for record in history if record.network == "perceiver")
+    model.load_state_dict(weights, strict=not restorer)
+    return Checkpoint(model, history)
+
+
+def _changes(old: TrainConfig, new: TrainConfig) -> list[str]:
+    before, changed = old.model_dump(), []
+    for name, value in new.model_dump().items():
+        if isinstance(value, dict):
+            changed += [f"{name}.{key}" for key in value if value[key] != before[name][key]]
+        elif value != before[name]:
+            changed.append(name)
+    return changed
