@@ -67,7 +67,7 @@ def run_command(command: str, argv: Sequence[str] | None = None, prog: str | Non
         if extra is None:
             raise
         message = (
-            f"this needs the {extra} extra ({error.name} is missing): pip install '.[{extra}]'"
+            f"this needs {error.name}, of the {extra} extra: pip install '.[{extra}]'"
         )
     except KeyboardInterrupt:
         return 130
