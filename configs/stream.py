@@ -20,6 +20,7 @@ View = Literal["restored", "overlay", "side-by-side"]
 HomePath = Annotated[Path, AfterValidator(lambda path: Path(_from_home(str(path))))]
 Text = Annotated[str, Field(min_length=1), AfterValidator(_from_home)]
 
+NAMED_SIZES_HW = {"360p": (360, 640), "720p": (720, 1280), "1080p": (1080, 1920)}
 _SOURCES = ("camera", "input", "demo")
 _PREVIEW_HOST, _PREVIEW_PORT = "127.0.0.1", 8080
 
@@ -58,6 +59,11 @@ class StreamConfig(Settings):
     mavlink: Text | None = None
     mavlink_system: Annotated[int, Field(ge=1, le=255)] = 1
 
+    @field_validator("version", mode="before")
+    @classmethod
+    def _version_number(cls, value: Any) -> Any:
+        return 1 if value == "1" else value
+
     @field_validator("camera", mode="before")
     @classmethod
     def _camera_number(cls, value: Any) -> Any:
@@ -65,24 +71,28 @@ class StreamConfig(Settings):
             return "0" if value else None
         return str(value) if isinstance(value, int) else value
 
-    @field_validator("demo", mode="before")
+    @field_validator("demo", "raw_output", "telemetry", "mavlink", mode="before")
     @classmethod
-    def _demo_off(cls, value: Any) -> Any:
+    def _false_is_off(cls, value: Any) -> Any:
         return None if value is False else value
 
     @field_validator("output", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value or ()
+        if value is None or value is False:
+            return ()
+        return value if isinstance(value, list | tuple) else [value]
 
     @field_validator("size", mode="before")
     @classmethod
     def _width_x_height(cls, value: Any) -> Any:
         if value is None or isinstance(value, list | tuple):
             return value
+        if size_hw := NAMED_SIZES_HW.get(str(value)):
+            return size_hw[::-1]
         if match := re.fullmatch(r"(\d+)[xX](\d+)", str(value)):
             return match.groups()
-        raise ValueError("expected WIDTHxHEIGHT, such as 1280x720")
+        raise ValueError(f"expected WIDTHxHEIGHT, such as 1280x720, or {', '.join(NAMED_SIZES_HW)}")
 
     @field_validator("preview", mode="before")
     @classmethod
@@ -107,7 +117,7 @@ def load_stream_config(path: Path | None, flags: Mapping[str, Any]) -> StreamCon
     """`flags` holds only what was typed, and wins over the file."""
     values: dict[str, Any] = {}
     if path is not None:
-        for key, value in read_yaml(path).items():
+        for key, value in read_yaml(path, numbers_as_text=True).items():
             field = str(key).replace("-", "_")
             if field in values:
                 raise DamenetError(f"{path}: {key} is given twice")

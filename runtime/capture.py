@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
@@ -23,6 +24,10 @@ class Capture:
     """Seconds: the Unix time of capture when live, else the position in the file."""
     dropped: int = 0
     """Frames dropped so far."""
+    duration_s: float | None = None
+    """How long the frame is shown, where a file says."""
+    pixel_aspect: Fraction | None = None
+    """A pixel's width over its height, where a file says."""
 
     def age_s(self) -> float | None:
         """How long ago a live frame was captured. None if `time` is a position in a file."""

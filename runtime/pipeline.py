@@ -1,7 +1,7 @@
 """Join a source, the restorer and the outputs, and run until the source ends or a stop is asked."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from itertools import islice
 from threading import Event, Thread
@@ -11,6 +11,7 @@ from tqdm import tqdm
 from damenet.configs.stream import StreamConfig
 from damenet.errors import DamenetError
 from damenet.mdur.arrays import Frame
+from damenet.runtime.capture import Capture
 from damenet.runtime.monitor import Monitor
 from damenet.runtime.preview.server import PreviewServer
 from damenet.runtime.restorer import Restorer, Result
@@ -92,12 +93,19 @@ class Pipeline:
     def _restore(self, outputs: Outputs) -> None:
         source, most = self._source, self._config.max_frames
         total = min(filter(None, (source.frame_count, most)), default=None)
+        capture: Capture
+
+        def captures() -> Iterator[Capture]:
+            nonlocal capture  # the restorer is lazy, so each result is of the latest one
+            for capture in islice(source, most):  # noqa: UP028
+                yield capture
+
         try:
             with tqdm(total=total, unit="frame", leave=False, disable=source.live or None) as bar:
-                for result in self._restorer.stream(islice(source, most)):
+                for result in self._restorer.stream(captures()):
                     if self._ended.is_set():
                         return
-                    outputs.write(result)
+                    outputs.write(result, capture.duration_s, capture.pixel_aspect)
                     self.monitor.update(result)
                     bar.update()
         except Exception as error:

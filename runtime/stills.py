@@ -12,9 +12,11 @@ from tqdm import tqdm
 from damenet.errors import DamenetError
 from damenet.files import replacing
 from damenet.mdur.photos import PICTURE_SUFFIXES, find_photos
+from damenet.runtime.photo_files.left_out import refuse_unsupported_picture, warn_of_left_out
 from damenet.runtime.photo_files.reading import PhotoFile, read_photo
 from damenet.runtime.photo_files.writing import encode_photo
 from damenet.runtime.restorer import Restorer, Result
+from damenet.runtime.writable import make_folder
 
 
 class _Job(NamedTuple):
@@ -33,10 +35,13 @@ def restore_photos(
 
     `on_result` gets each decoded photo's name below `source`, and its upright result.
     """
+    refuse_unsupported_picture(source)
+    if source.is_dir():
+        warn_of_left_out(source)
     jobs = _jobs(source, output)
     _refuse_overwriting(source, output, jobs)
     folder = output if source.is_dir() else jobs[0].target.parent
-    folder.mkdir(parents=True, exist_ok=True)  # a bad output fails once, and before any work
+    make_folder(folder)  # a bad output fails once, and before any work
     failures = []
     progress = tqdm(jobs, unit="photo", disable=None if len(jobs) > 1 else True)
     for index, (name, path, target) in enumerate(progress):
@@ -115,6 +120,6 @@ def _write(photo: PhotoFile, result: Result, path: Path, target: Path) -> None:
         data = photo.data
     else:
         data = encode_photo(photo, photo.pixels, format_name)
-    target.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(target.parent)
     with replacing(target) as partial:
         partial.write_bytes(data)

@@ -123,10 +123,12 @@ def _camera(address: str) -> str:
         finally:
             deadline.cancel()
     if capture is None:
-        raise DamenetError(
-            f"{source.name} gave no frame in {_CAMERA_WAIT_S:g} s: check its power, cable and "
-            "address, and that no other program has it open"
+        advice = (
+            "the user name, password and path in its address, and its power and network"
+            if "rtsp" in address.lower()
+            else "its power, cable and address, and that no other program has it open"
         )
+        raise DamenetError(f"{source.name} gave no frame in {_CAMERA_WAIT_S:g} s: check {advice}")
     height, width = capture.frame.shape[:2]
     return f"{source.name} gives {width}x{height}"
 

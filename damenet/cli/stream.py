@@ -11,8 +11,9 @@ from typing import NoReturn, get_args
 
 from damenet.configs.stream import StreamConfig, View, load_stream_config
 from damenet.errors import DamenetError
-from damenet.mdur.photos import PICTURE_SUFFIXES
+from damenet.mdur.photos import PICTURE_SUFFIXES, find_photos
 from damenet.runtime.demo.flight import SHIPPED_PHOTO, DemoSource
+from damenet.runtime.photo_files.left_out import refuse_unsupported_picture
 from damenet.runtime.pipeline import Pipeline
 from damenet.runtime.restorer import Restorer, Result
 from damenet.runtime.sinks.plan import check_telemetry_path, plan_outputs, refuse_overlap
@@ -21,6 +22,7 @@ from damenet.runtime.sinks.window import why_no_window
 from damenet.runtime.sources import Source, open_source
 from damenet.runtime.sources.passwords import hide_passwords
 from damenet.runtime.stills import restore_photos
+from damenet.runtime.writable import check_writable
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--input", help="a video, a photo, a folder, rtsp://... or a GStreamer pipeline")
     add("--demo", nargs="?", const=True, metavar="PHOTO", help="fly over a photo in bad weather")
     add = source.add_argument
-    add("--size", metavar="1280x720", help="the size to ask a camera for, or the demo's")
+    add("--size", metavar="1280x720", help="or 720p: the size to ask a camera for, or the demo's")
     add("--fps", metavar="30", help="the rate to ask a camera for, or the demo's")
     add("--max-frames", metavar="N", help="stop after this many frames")
 
@@ -81,6 +83,7 @@ def run(arguments: argparse.Namespace) -> int:
     config = load_stream_config(config_path, flags)
     refuse_overlap(filter(None, [config.telemetry]), config_path)
     path = Path(config.input or "")
+    refuse_unsupported_picture(path)
     # Path's own tests raise on a name as long as a pipeline.
     is_photo = path.suffix.lower() in PICTURE_SUFFIXES and os.path.exists(path)  # noqa: PTH110
     if config.input and (is_photo or os.path.isdir(path)):  # noqa: PTH112
@@ -103,6 +106,8 @@ def _run_video(config: StreamConfig) -> int:
     with source:
         if config.size and not source.takes_size:
             logger.warning("--size is for cameras: %s keeps its own size", source.name)
+        if config.fps and not source.live and source.fps != config.fps:
+            logger.warning("--fps is for cameras: %s keeps its own timing", source.name)
         config = _with_default_output(config, source, input_file)
         plan = plan_outputs(config, source.live, None if source.live else input_file)
         with Restorer(config.model, config.backend) as restorer:
@@ -145,9 +150,13 @@ def _run_photos(config: StreamConfig, source: Path) -> int:
     output = _photo_output(config, source)
     check_telemetry_path(config.telemetry)
     refuse_overlap(filter(None, [output, config.telemetry]), source)
+    if config.telemetry:
+        check_writable(config.telemetry)
     with Restorer(config.model, config.backend) as restorer, _photo_log(config.telemetry) as log:
         restorer.bypass = config.bypass
         failures = restore_photos(restorer, source, output, log)
+    if written := len(find_photos(source, videos=False)) - len(failures):
+        print(f"Wrote {written} {'photo' if written == 1 else 'photos'} to {output}")
     if len(failures) == 1:
         raise DamenetError(failures[0])
     for failure in failures:
@@ -156,7 +165,6 @@ def _run_photos(config: StreamConfig, source: Path) -> int:
         raise DamenetError(
             f"{len(failures)} files failed, as listed above; any others are in {output}"
         )
-    print(f"Wrote {output}")
     return 0
 
 

@@ -13,7 +13,9 @@ from PIL import ExifTags, Image, ImageOps
 from damenet.errors import DamenetError
 from damenet.mdur.arrays import Frame
 
-PICTURE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+PICTURE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"}
+)
 VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".mkv", ".avi", ".m4v", ".ts", ".webm"})
 MAX_PHOTO_PIXELS = 80_000_000
 MIN_PHOTO_SIDE = 64

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 
 import cv2
 import numpy as np
@@ -40,7 +41,7 @@ class Encoder:
         if self._live:  # ground stations decode only 4:2:0, which needs even sides
             frame_bgr = _padded_to_even(frame_bgr)
         self._size_hw = self._size_hw or (frame_bgr.shape[0], frame_bgr.shape[1])
-        data, key = self._encode(_fitted(frame_bgr, self._size_hw), shot.pts)
+        data, key = self._encode(_fitted(frame_bgr, self._size_hw), shot)
         picture = Picture(data, key, self._count, shot.pts, shot.duration)
         self._count += 1
         for target in self._targets:
@@ -51,21 +52,22 @@ class Encoder:
         if codec is not None:
             codec.close()
 
-    def _encode(self, frame_bgr: Frame, pts: int) -> tuple[bytes, bool]:
-        self._codec = self._codec or self._open_codec((frame_bgr.shape[0], frame_bgr.shape[1]))
+    def _encode(self, frame_bgr: Frame, shot: Shot) -> tuple[bytes, bool]:
+        size_hw = frame_bgr.shape[0], frame_bgr.shape[1]
+        self._codec = self._codec or self._open_codec(size_hw, shot.pixel_aspect)
         try:
-            return self._codec.encode(frame_bgr, pts)
+            return self._codec.encode(frame_bgr, shot.pts)
         except OSError as error:
             if not isinstance(self._codec, HardwareH264):
                 raise
             logger.warning("the hardware encoder does not answer (%s): using libx264", error)
             self._try_hardware = False
             self.close()
-            return self._encode(frame_bgr, pts)
+            return self._encode(frame_bgr, shot)
 
-    def _open_codec(self, size_hw: tuple[int, int]) -> Codec:
+    def _open_codec(self, size_hw: tuple[int, int], pixel_aspect: Fraction | None) -> Codec:
         if not self._live:
-            return X264(size_hw, self._fps, False, self._bitrate_kbps)
+            return X264(size_hw, self._fps, False, self._bitrate_kbps, pixel_aspect)
         bitrate_kbps = self._bitrate_kbps or LIVE_BITRATE_KBPS
         hardware = self._try_hardware and has_hardware_encoder(size_hw)
         codec = "nvv4l2h264enc" if hardware else "libx264"

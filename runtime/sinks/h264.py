@@ -39,7 +39,12 @@ class Codec(Protocol):
 
 class X264:
     def __init__(
-        self, size_hw: tuple[int, int], fps: float, live: bool, bitrate_kbps: int | None
+        self,
+        size_hw: tuple[int, int],
+        fps: float,
+        live: bool,
+        bitrate_kbps: int | None,
+        pixel_aspect: Fraction | None = None,
     ) -> None:
         self._context = av.CodecContext.create("libx264", "w")
         self._context.height, self._context.width = size_hw
@@ -47,6 +52,8 @@ class X264:
         self._context.pix_fmt = "yuv444p" if size_hw[0] % 2 or size_hw[1] % 2 else "yuv420p"
         self._context.time_base = _TICK
         self._context.framerate = Fraction(fps).limit_denominator(1001)
+        if pixel_aspect:
+            self._context.sample_aspect_ratio = pixel_aspect
         limit = (
             f":vbv-maxrate={bitrate_kbps}:vbv-bufsize={bitrate_kbps // 2}" if bitrate_kbps else ""
         )
@@ -61,7 +68,7 @@ class X264:
 
     def encode(self, frame_bgr: Frame, pts: int) -> tuple[bytes, bool]:
         if self._context.pix_fmt == "yuv420p":
-            planes = cv2.cvtColor(frame_bgr, cv2.COLOR_BGR2YUV_I420)
+            planes: Frame = cv2.cvtColor(frame_bgr, cv2.COLOR_BGR2YUV_I420)
             frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
         else:
             frame = av.VideoFrame.from_ndarray(frame_bgr, "bgr24").reformat(

@@ -42,7 +42,7 @@ class HardwareH264:
         with theirs:
             self._process = subprocess.Popen(
                 ["gst-launch-1.0", "-q", *pipeline.split(), f"fd={theirs.fileno()}"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 from damenet.mdur.arrays import Frame
@@ -53,8 +55,10 @@ class Outputs:
             telemetry = VideoTelemetry(plan.telemetry, self._places, live)
             self._telemetry.append(Outlet(telemetry, _LINES_QUEUED, live))
 
-    def write(self, result: Result) -> None:
-        shot = self._timeline.place(result)
+    def write(
+        self, result: Result, duration_s: float | None = None, pixel_aspect: Fraction | None = None
+    ) -> None:
+        shot = replace(self._timeline.place(result, duration_s), pixel_aspect=pixel_aspect)
         for encoder in self._encoders:
             encoder.put(shot)
         for telemetry in self._telemetry:
@@ -66,7 +70,7 @@ class Outputs:
 
     @property
     def all_failing(self) -> bool:
-        ends = [*self._writers, *self._telemetry]
+        ends: list[Outlet[Any]] = [*self._writers, *self._telemetry]
         return bool(ends) and all(outlet.failing for outlet in ends)
 
     @property

@@ -47,7 +47,7 @@ def side_by_side(result: Result, caption: str = "Input", credit: str = "") -> Fr
     height = min(max(2, round(height * half / width / 2) * 2), 2 * _MAX_HALF_WIDTH)
     pair = np.hstack([_resized(frame, half, height) for frame in (result.raw, result.frame)])
     unit = _unit(pair)
-    canvas = cv2.copyMakeBorder(
+    canvas: Frame = cv2.copyMakeBorder(
         pair, 0, _panel_height(unit), 0, 0, cv2.BORDER_CONSTANT, value=_PANEL
     )
     canvas[:height, half - 1 : half + 1] = _PANEL

@@ -1,7 +1,9 @@
 """Turn the output settings into files and receivers, refusing any that would destroy something."""
 
+import logging
 import os
 import re
+import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +13,16 @@ from damenet.errors import DamenetError
 from damenet.mdur.photos import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from damenet.runtime.sinks.recorder import CONTAINERS, Recording
 from damenet.runtime.sinks.segments import numbered_files
+from damenet.runtime.sinks.telemetry import holds_telemetry
 from damenet.runtime.sources.passwords import hide_passwords
+from damenet.runtime.writable import check_writable
+
+logger = logging.getLogger(__name__)
 
 _RTP_PORT = 5600
 _SEGMENT_S = 300.0
+_TELEMETRY_SUFFIXES = (".jsonl", ".ndjson")
+_OPEN_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,13 @@ def plan_outputs(config: StreamConfig, live: bool, input_file: Path | None) -> P
     ]
     refuse_overlap(paths + deletable, input_file)
     check_telemetry_path(plan.telemetry)
+    if not live:  # in flight nothing is replaced, and a missing disk or link may yet appear
+        for path in paths:
+            check_writable(path)
+        for receiver in plan.receivers:
+            _check_host(receiver.host)
+        for each in everything:
+            _warn_of_segments(each)
     return plan
 
 
@@ -74,6 +89,36 @@ def check_telemetry_path(path: Path | None) -> None:
         return
     if path.is_dir() or path.resolve().suffix.lower() in PICTURE_SUFFIXES | VIDEO_SUFFIXES:
         raise DamenetError(f"--telemetry writes lines of JSON: give a .jsonl file, not {path}")
+    if (
+        _OPEN_DESCRIPTOR.fullmatch(str(path))
+        or path.resolve().suffix.lower() in _TELEMETRY_SUFFIXES
+    ):
+        return
+    if path.is_file() and path.stat().st_size and not holds_telemetry(path):
+        raise DamenetError(f"{path} is not telemetry, and would be lost: give a .jsonl file")
+
+
+def _check_host(host: str) -> None:
+    try:
+        socket.getaddrinfo(host, None)
+    except (OSError, UnicodeError) as error:
+        raise DamenetError(f"cannot send to {host}: no such host, so check its name") from error
+
+
+def _warn_of_segments(recording: Recording) -> None:
+    """Segments suit a flight. From a file, a user expects one whole and fresh output."""
+    if recording.max_bytes:
+        logger.warning(
+            "--max-disk-gb deletes the start of %s if the video outgrows it: "
+            "leave it out to keep every frame",
+            recording.path,
+        )
+    if recording.segment_s and (earlier := numbered_files(recording.path)):
+        logger.warning(
+            "%s already has segments, up to %s: this run's are numbered after them",
+            recording.path,
+            earlier[max(earlier)].name,
+        )
 
 
 def _same(first: Path, second: Path) -> bool:

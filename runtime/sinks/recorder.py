@@ -10,8 +10,9 @@ import av
 
 from damenet.runtime.sinks.h264 import KeyGate, Muxer, Picture
 from damenet.runtime.sinks.places import Place, Places
-from damenet.runtime.sinks.segments import SEGMENT_MARK, DiskCap, claim_file
+from damenet.runtime.sinks.segments import SEGMENT_MARK, DiskCap, claim_file, numbered_files
 from damenet.runtime.sinks.timeline import TICKS_PER_S
+from damenet.runtime.writable import make_folder
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class Recorder:
         self._cap = DiskCap(recording.path, recording.max_bytes) if recording.max_bytes else None
         self._gate = KeyGate()
         self._file: _VideoFile | None = None
+        self._number = 0
 
     def write(self, picture: Picture) -> None:
         if not self._gate.admits(picture):
@@ -71,12 +73,14 @@ class Recorder:
 
     def _open(self, key: Picture) -> "_VideoFile":
         path, segmented = self._recording.path, self._recording.segment_s is not None
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
+        # Before the cap deletes any: a name used twice would make the telemetry ambiguous.
+        self._number = max([self._number, *numbered_files(path)])
         if self._cap:
             self._cap.survey()
             self._cap.make_room(len(key.data))
         if segmented or not self._recording.overwrite:
-            path = claim_file(path, segmented)
+            path, self._number = claim_file(path, segmented, self._number)
             logger.info("recording to %s", path)
         return _VideoFile(path, key, segmented)
 

@@ -20,9 +20,11 @@ def numbered_files(path: Path) -> dict[int, Path]:
     return {int(match[1]): sibling for match, sibling in matches if match}
 
 
-def claim_file(path: Path, numbered: bool) -> Path:
-    """Create an empty file that did not exist: `path` itself, or else the next numbered one."""
-    number = max(numbered_files(path), default=0)
+def claim_file(path: Path, numbered: bool, number: int) -> tuple[Path, int]:
+    """Create an empty file that did not exist: `path` itself, or else one numbered past `number`.
+
+    Returns it, and the highest number used.
+    """
     while True:
         number += numbered
         candidate = path.with_name(f"{path.stem}-{number:05}{path.suffix}") if numbered else path
@@ -31,7 +33,7 @@ def claim_file(path: Path, numbered: bool) -> Path:
         except FileExistsError:
             numbered = True
         else:
-            return candidate
+            return candidate, number
 
 
 class DiskCap:

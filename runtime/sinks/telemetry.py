@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple
 
 from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.places import Places
+from damenet.runtime.writable import make_folder
 
 TELEMETRY_VERSION = 1
 _RECORDER_PATIENCE_S = 2.0
@@ -29,6 +30,12 @@ def describe(result: Result) -> dict[str, Any]:
     }
 
 
+def holds_telemetry(path: Path) -> bool:
+    opening = f'{{"version": {TELEMETRY_VERSION}, "index": '.encode()
+    with path.open("rb") as file:
+        return file.read(len(opening)) == opening
+
+
 class TelemetryFile:
     """Opened at the first line, so that a run which never starts leaves the last run's file."""
 
@@ -40,7 +47,7 @@ class TelemetryFile:
     def write(self, fields: dict[str, Any]) -> None:
         line = json.dumps(fields).encode() + b"\n"
         if self._file is None:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(self._path.parent)
             if self._append and _ends_mid_line(self._path):  # as after a power cut
                 line = b"\n" + line
             self._file = self._path.open("ab" if self._append else "wb")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 
 from damenet.runtime.restorer import Result
 
@@ -17,7 +18,8 @@ class Shot:
     pts: int
     """Ticks since the first frame."""
     duration: int
-    """In ticks. It matters only for a file's last frame, and is taken from the gap before."""
+    """In ticks. It matters only for a file's last frame. Unless stated, it is the gap before."""
+    pixel_aspect: Fraction | None = None
 
 
 class Timeline:
@@ -37,14 +39,15 @@ class Timeline:
         self._pts = 0
         self._step_s = 0.0
 
-    def place(self, result: Result) -> Shot:
+    def place(self, result: Result, duration_s: float | None = None) -> Shot:
+        stated = round((duration_s or 0) * TICKS_PER_S)
         if self._live:
             offset_s = self._clock_offset_s()
             self._step_s += offset_s - self._offset_s
             self._offset_s = offset_s
         if self._origin_s is None:
             self._origin_s = result.time
-            return Shot(result, 0, self._duration)
+            return Shot(result, 0, stated or self._duration)
         gap_s = result.time - self._origin_s - self._pts / TICKS_PER_S
         # A board with no battery sets its clock in flight, from GPS or NTP. The step is taken out
         # at the first frame that shows it, as frames already on their way bear the old time.
@@ -55,4 +58,4 @@ class Timeline:
         self._pts += gap
         if not self._live or gap < TICKS_PER_S:  # a longer gap is an outage, not a frame's length
             self._duration = gap
-        return Shot(result, self._pts, self._duration)
+        return Shot(result, self._pts, stated or self._duration)

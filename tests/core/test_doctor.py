@@ -79,3 +79,4 @@ def test_a_silent_camera_fails_without_showing_its_password(examine, bundle, no_
         status, lines = examine("--model", bundle, "--camera", url)
     assert status == 1
     assert "gave no frame" in lines["camera"] and "hunter2" not in lines["camera"]
+    assert "check the user name, password" in lines["camera"]

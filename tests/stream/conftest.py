@@ -37,7 +37,8 @@ def stream(backend, tmp_path, monkeypatch, capsys, caplog):
             code = main(["stream", *map(str, arguments)])
         except SystemExit as stop:
             code = stop.code
-        return SimpleNamespace(code=code, error=capsys.readouterr().err, log=caplog.text)
+        printed = capsys.readouterr()
+        return SimpleNamespace(code=code, out=printed.out, error=printed.err, log=caplog.text)
 
     return run
 

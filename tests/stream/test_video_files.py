@@ -170,3 +170,66 @@ def test_closing_a_file_ends_its_iteration(clip):
         captures = iter(source)
         assert next(captures).index == 0
     assert len(list(captures)) <= 1
+
+
+def test_a_second_loop_goes_on_where_the_first_stopped(clip):
+    with open_source(clip) as source:
+        assert [next(iter(source)).index for _ in range(3)] == [0, 1, 2]
+        assert [capture.index for capture in source] == list(range(3, 32))
+
+
+@needs("ffmpeg")
+@pytest.mark.parametrize("sound_s", [0.5, 4])
+def test_a_cut_matroska_file_fails_but_not_one_whose_sound_is_longer(stream, tmp_path, sound_s):
+    write_video(tmp_path / "mute.mkv", [scene(seed) for seed in range(10)], rate=5)
+    sound = ("-f", "lavfi", "-i", f"sine=d={sound_s}:r=8000", "-c:a", "flac")
+    ffmpeg("-i", "mute.mkv", *sound, "-c:v", "copy", "in.mkv")
+    assert stream("--input", "in.mkv", "--output", "out.mp4").code == 0
+    os.truncate(tmp_path / "in.mkv", (tmp_path / "in.mkv").stat().st_size // 2)
+    run = stream("--input", "in.mkv", "--output", "out.mp4")
+    saved = len(read_video(tmp_path / "out.mp4")[0])
+    assert run.code == 1
+    assert f"in.mkv is damaged or cut short: {saved} frames" in run.error
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+def test_the_last_frame_lasts_as_long_as_its_file_says(stream, tmp_path, suffix):
+    write_video(tmp_path / "in.mkv", numbered(6), rate=10, pts=[0, 1, 2, 12, 16, 20])
+    assert stream("--input", "in.mkv", "--output", f"out{suffix}").code == 0
+    assert read_video(tmp_path / f"out{suffix}")[2] == pytest.approx(2.1, abs=0.01)
+
+
+@needs("ffmpeg")
+@pytest.mark.parametrize(("degrees", "aspect"), [(0, Fraction(4, 3)), (90, Fraction(3, 4))])
+def test_the_shape_of_a_pixel_is_kept(stream, tmp_path, degrees, aspect):
+    ffmpeg("-f", "lavfi", "-i", "testsrc=s=96x64:d=0.3,setsar=4/3", "in.mp4")
+    if degrees:
+        data = (tmp_path / "in.mp4").read_bytes()
+        at, turned = data.index(b"tkhd") + 44, struct.pack(">5i", 0, 65536, 0, -65536, 0)
+        (tmp_path / "in.mp4").write_bytes(data[:at] + turned + data[at + 20 :])
+    stream("--input", "in.mp4", "--output", "a.mp4", "--output", "a.mkv", "--raw-output", "a.ts")
+    for name in ("a.mp4", "a.mkv", "a.ts"):
+        with av.open(str(tmp_path / name)) as container:
+            assert container.streams.video[0].sample_aspect_ratio == aspect
+
+
+@pytest.mark.parametrize(
+    ("tags", "kind"),
+    [
+        ("transfer=arib-std-b67:colorprim=bt2020", "HDR (HLG)"),
+        ("transfer=smpte2084:colorprim=bt2020", "HDR (PQ)"),
+        ("transfer=bt709:colorprim=bt2020", "BT.2020"),
+        ("transfer=bt709:colorprim=bt709", None),
+    ],
+)
+def test_hdr_gets_a_warning(tmp_path, caplog, tags, kind):
+    path = write_video(tmp_path / "in.mp4", numbered(2), **{"x264-params": tags})
+    open_source(path).close()
+    assert [text.partition(",")[0] for text in caplog.messages] == [f"{path} is {kind}"] * bool(
+        kind
+    )
+
+
+def test_a_rate_that_a_file_does_not_follow_gets_a_warning(stream, clip):
+    assert "keeps its own timing" in stream("--input", clip, "--fps", 10, "--max-frames", 1).log
+    assert "keeps its own" not in stream("--input", clip, "--max-frames", 1).log
