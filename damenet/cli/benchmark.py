@@ -5,8 +5,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import get_args
 
-from damenet.cli.values import NAMED_SIZES_HW, count, size_hw
+from damenet.cli.values import count, size_hw
 from damenet.configs.manifest import Precision
+from damenet.configs.stream import NAMED_SIZES_HW
 from damenet.errors import DamenetError
 from damenet.evaluation.benchmark import Plan, run_benchmark
 from damenet.evaluation.results import prepare_json, write_json

@@ -66,9 +66,7 @@ def run_command(command: str, argv: Sequence[str] | None = None, prog: str | Non
         extra = _EXTRAS.get((error.name or "").partition(".")[0])
         if extra is None:
             raise
-        message = (
-            f"this needs {error.name}, of the {extra} extra: pip install '.[{extra}]'"
-        )
+        message = f"this needs {error.name}, of the {extra} extra: pip install '.[{extra}]'"
     except KeyboardInterrupt:
         return 130
     print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)

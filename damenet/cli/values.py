@@ -4,11 +4,11 @@ import re
 from argparse import ArgumentTypeError
 from pathlib import Path
 
+from damenet.configs.stream import NAMED_SIZES_HW
 from damenet.errors import DamenetError
 from damenet.mdur.photos import MIN_PHOTO_SIDE
 from damenet.mdur.tasks import GROUPS, SEEN, UNSEEN, Task, parse_task
 
-NAMED_SIZES_HW = {"360p": (360, 640), "720p": (720, 1280), "1080p": (1080, 1920)}
 _MAX_SIDE = 4096
 _TASK_SETS = {"seen": SEEN, "unseen": UNSEEN, "single": GROUPS["seen single"]}
 

@@ -93,7 +93,8 @@ def noise(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, floa
             grain = cv2.transform(grain, (1 - shared) * np.eye(3) + shared / 3)
             grain = cv2.GaussianBlur(grain, (5, 5), rng.uniform(0.3, 0.9))
             sigma *= 0.7
-            grain /= max(float(grain[:32].std()), 0.1)
+            sigma_left = max(float(grain[:32].std()), 0.1)
+            grain = grain / sigma_left
         grain = tinted(grain, rng.uniform(0.85, 1.15, 3))
     scale = np.sqrt(floor + 2 * (1 - floor) * np.maximum(x, 0))
     return np.clip(x + sigma * scale * grain, 0, 1), {"noise": 12 * sigma}

@@ -5,9 +5,8 @@ import pytest
 import yaml
 
 from damenet import DamenetError
-from damenet.cli.values import NAMED_SIZES_HW
 from damenet.configs.loading import parse_yaml
-from damenet.configs.stream import StreamConfig, load_stream_config
+from damenet.configs.stream import NAMED_SIZES_HW, StreamConfig, load_stream_config
 
 
 @pytest.fixture
