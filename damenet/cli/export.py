@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import get_args
 
-from damenet.cli.parity import check_bundle, require_passed, spread
+from damenet.cli.parity import check_bundle, require_passed
 from damenet.cli.values import size_hw
 from damenet.configs.manifest import EngineRecord, Precision, load_manifest
 from damenet.errors import DamenetError
@@ -73,7 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.precision is None:  # an INT8 bundle's scales took footage and time to make
         int8 = arguments.model and load_manifest(arguments.model).precision == "int8"
         arguments.precision = "int8" if int8 else "fp16"
-    photos = spread(find_photos(arguments.calibration or SHIPPED_PHOTO), 1)
+    photos = find_photos(arguments.calibration or SHIPPED_PHOTO)[:1]
     with staged_bundle(arguments.output) as staging:
         source = arguments.model or SHIPPED_BUNDLE
         if arguments.checkpoint:

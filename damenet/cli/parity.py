@@ -11,6 +11,7 @@ from damenet.configs.manifest import NETWORKS, Precision, load_manifest
 from damenet.errors import DamenetError
 from damenet.evaluation.parity import Parity, Row, compare, table
 from damenet.evaluation.results import prepare_json, write_json
+from damenet.evaluation.samples import evenly_spread
 from damenet.mdur.photos import Photo, find_photos
 from damenet.runtime.backends.base import Backend
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
@@ -56,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         prepare_json(arguments.json)
-    photos = spread(find_photos(arguments.input), arguments.max_frames)
+    photos = evenly_spread(find_photos(arguments.input), arguments.max_frames)
     checkpoint = arguments.checkpoint or _shipped_checkpoint(arguments.model)
     rows = check_bundle(arguments.model, checkpoint, photos)
     print(table(rows))
@@ -64,10 +65,6 @@ def run(arguments: argparse.Namespace) -> int:
         write_json(Parity(rows), arguments.json)
     require_passed(rows)
     return 0
-
-
-def spread(photos: list[Photo], most: int) -> list[Photo]:
-    return photos[:: max(1, len(photos) // most)][:most]
 
 
 def check_bundle(bundle: Path, checkpoint: Path | None, photos: list[Photo]) -> list[Row]:

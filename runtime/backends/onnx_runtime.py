@@ -25,7 +25,9 @@ class OnnxRuntimeBackend(Backend):
         for network in NETWORKS:
             graphs = self.manifest.graphs[network]
             path = verified_path(bundle, graphs.master if master else graphs.graph)
-            self._sessions[network] = _Session(path)
+            self._sessions[network] = _Session(
+                path, not master and self.manifest.precision == "int8"
+            )
         self._run_options = onnxruntime.RunOptions()
 
     def run(self, network: Network, inputs: Tensors) -> Tensors:
@@ -40,7 +42,8 @@ class OnnxRuntimeBackend(Backend):
 
 
 class _Session:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, int8: bool) -> None:
+        graph = path.read_bytes()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         # OpenCV's count respects a container's CPU limit, which ONNX Runtime's own does not.
@@ -49,9 +52,15 @@ class _Session:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # The pattern is a second block for all activations, on top of those in the arena.
         options.enable_mem_pattern = False
+        if int8:
+            from damenet.runtime.backends.rounding import quantising_in_fp32  # loads onnx
+
+            graph = quantising_in_fp32(graph)
+            # Its own integer kernels saturate on CPUs without VNNI.
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
         try:
             self._session = onnxruntime.InferenceSession(
-                path.read_bytes(), options, providers=["CPUExecutionProvider"]
+                graph, options, providers=["CPUExecutionProvider"]
             )
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise DamenetError(
