@@ -29,13 +29,19 @@ class OnnxRuntimeBackend(Backend):
                 path, not master and self.manifest.precision == "int8"
             )
         self._run_options = onnxruntime.RunOptions()
+        self._planned_shape: tuple[int, ...] = ()
 
     def run(self, network: Network, inputs: Tensors) -> Tensors:
-        return self._sessions[network].run(inputs, self._run_options)
+        options = self._run_options = onnxruntime.RunOptions()
+        if network == "restorer" and inputs["frame"].shape != self._planned_shape:
+            # The first run at a size plans one block for the later ones. Its own memory would
+            # otherwise stay in the arena beside that block.
+            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+            self._planned_shape = inputs["frame"].shape
+        return self._sessions[network].run(inputs, options)
 
     def interrupt(self) -> None:
-        running, self._run_options = self._run_options, onnxruntime.RunOptions()
-        running.terminate = True
+        self._run_options.terminate = True
 
     def close(self) -> None:
         self._sessions.clear()
@@ -48,10 +54,9 @@ class _Session:
         options.log_severity_level = _FATAL_ONLY
         # OpenCV's count respects a container's CPU limit, which ONNX Runtime's own does not.
         options.intra_op_num_threads = min(cv2.getNumberOfCPUs(), _MAX_THREADS)
-        # Spinning threads would take the cores that decoding and encoding need.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # The pattern is a second block for all activations, on top of those in the arena.
-        options.enable_mem_pattern = False
+        # Threads spin from one layer to the next, but not between frames, when decoding and
+        # encoding need the cores.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         if int8:
             from damenet.runtime.backends.rounding import quantising_in_fp32  # loads onnx
 
