@@ -10,7 +10,7 @@ stage1:
   learning_rate: 2.5e-3
   average: 0.99
 stage2:
-  steps: 11000
+  steps: 7200
   batch: 10
   crop_size: 96
   learning_rate: 3e-3
