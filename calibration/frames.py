@@ -11,7 +11,7 @@ from tqdm import tqdm
 from damenet.mdur.arrays import Frame
 from damenet.mdur.degrade import degrade
 from damenet.mdur.photos import find_photos
-from damenet.mdur.tasks import CLEAN, FACTORS, TASKS, Task
+from damenet.mdur.tasks import CLEAN, FACTORS, GLOBAL_FACTORS, TASKS, Task
 from damenet.runtime.model import Model
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,10 @@ def probes() -> list[Sample]:
     ramp = np.linspace(0, 255, FRAME_HW[1])[None, :, None] + np.zeros((FRAME_HW[0], 1, 3))
     night = ramp * (16 / 255) + np.random.default_rng(0).uniform(0, 4, ramp.shape)
     ramp_bgr, night_bgr = (each.round().astype(np.uint8) for each in (ramp, night))
-    return [Sample(ramp_bgr, ramp_bgr, ("noise",)), Sample(night_bgr, ramp_bgr, ("low_light",))]
+    ramps = [
+        Sample(ramp_bgr, ramp_bgr, (factor,)) for factor in ("noise", "artifact", *GLOBAL_FACTORS)
+    ]
+    return [*ramps, Sample(night_bgr, ramp_bgr, ("low_light",))]
 
 
 def _window(frame: Frame, rng: np.random.Generator) -> Frame:

@@ -20,7 +20,7 @@ from damenet.runtime.model import Model
 log = logging.getLogger(__name__)
 
 _WORST_TASK_RATIO = 7 / 3  # one task may lose 0.7 dB where the mean may lose 0.3
-_PROBE_SHIFT_LEVELS = 1.0
+_PROBE_LEVELS = 1.0
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,16 @@ class PerceiverHarm:
         """How far a frame's eight scores move in all: about the share of masks that may change."""
         return float(np.abs(self._scores(layers) - self.exact).sum(1).mean())
 
+    def probe_shift_levels(self, layers: Layers) -> float:
+        """The colour shift on the probes that the embedding's error alone causes."""
+        exact, quantised = self.masters.exact(), self.masters.quantised("perceiver", layers)
+
+        def colour(model: Model, probe: Sample) -> Floats:
+            perception = model.perceive(probe.frame)
+            return exact.restore(probe.frame, perception, task_mask(probe.task)).mean((0, 1))
+
+        return max(float(np.abs(colour(quantised, p) - colour(exact, p)).max()) for p in probes())
+
     def _scores(self, layers: Layers) -> Floats:
         model = self.masters.quantised("perceiver", layers)
         return np.array([model.perceive(sample.frame).scores for sample in self.samples])
@@ -57,11 +67,14 @@ class Loss:
     mean_loss_db: float
     worst_task_loss_db: float
     probe_shift_levels: float
+    probe_banding_levels: float
+    """How much higher the tallest step along a ramp has become."""
 
     def share_of(self, budget_db: float) -> float:
-        """How much of the tightest of the three limits this uses."""
+        """How much of the tightest limit this uses."""
         loss_db = max(self.mean_loss_db, self.worst_task_loss_db / _WORST_TASK_RATIO)
-        return max(loss_db / budget_db, self.probe_shift_levels / _PROBE_SHIFT_LEVELS)
+        levels = max(self.probe_shift_levels, self.probe_banding_levels)
+        return max(loss_db / budget_db, levels / _PROBE_LEVELS)
 
 
 class RestorerHarm:
@@ -106,7 +119,8 @@ class RestorerHarm:
         by_task = [float(np.mean(values)) for values in losses.values()]
         probed = range(len(self.degraded), len(frames))
         shifts = [frames[i].mean((0, 1)) - self.exact[i].mean((0, 1)) for i in probed]
-        return Loss(float(np.mean(by_task)), max(by_task), float(np.abs(shifts).max()))
+        banding = max(_tallest_step(frames[i]) - _tallest_step(self.exact[i]) for i in probed)
+        return Loss(float(np.mean(by_task)), max(by_task), float(np.abs(shifts).max()), banding)
 
     def _restored(self, layers: Layers, count: int) -> list[Frame]:
         model = self.masters.quantised("restorer", layers)
@@ -114,3 +128,7 @@ class RestorerHarm:
             model.restore(sample.frame, perception, task_mask(sample.task))
             for sample, perception in zip(self.samples[:count], self.perceptions, strict=False)
         ]
+
+
+def _tallest_step(ramp_bgr: Frame) -> float:
+    return float(np.abs(np.diff(ramp_bgr.mean((0, 2))[8:-8])).max())  # the edges have their own

@@ -21,6 +21,7 @@ _LEAST_SHARE = 0.5
 _NEGLIGIBLE_SHARE = 1e-3
 _SPARE = 0.5  # of the budget is kept for other scenes, as far as the wanted share allows
 _SCORE_DRIFT = 0.01
+_PERCEIVER_SHIFT_LEVELS = 0.25  # of the 1 level allowed; the rest is the restorer's
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,12 @@ def plan_int8(masters: Masters, frames: CalibrationSet, budget_db: float) -> Int
 
     scores = PerceiverHarm(masters, frames.labelled)
     perceiver = _Ranking(masters, "perceiver", ranges["perceiver"], scores.drift)
-    seeing = perceiver.most(lambda layers: scores.drift(layers) <= _SCORE_DRIFT)
+    seeing = perceiver.most(
+        lambda layers: (
+            scores.drift(layers) <= _SCORE_DRIFT
+            and scores.probe_shift_levels(layers) <= _PERCEIVER_SHIFT_LEVELS
+        )
+    )
 
     pictures = RestorerHarm(masters, frames.labelled, seeing)
     restorer = _Ranking(masters, "restorer", ranges["restorer"], pictures.added_error)
