@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from damenet.calibration.harm import Loss, RestorerHarm
 from damenet.cli.main import main
 from damenet.configs.manifest import describe_file, load_manifest
 from damenet.export.staging import staged_bundle
@@ -65,7 +66,7 @@ def test_a_bundle_is_rebuilt_in_place_and_keeps_the_users_files(bundle, monkeypa
     [
         (["--precision=int8"], "--calibration"),
         (
-            ["--precision=int8", "--calibration={photos}", "--loss-budget=1e-6"],
+            ["--precision=int8", "--calibration={photos}", "--loss-budget=0.5"],
             "cannot stay within",
         ),
         (["--checkpoint={photos}"], "no checkpoint"),
@@ -77,6 +78,8 @@ def test_a_failed_export_leaves_the_old_bundle_alone(
 ):
     monkeypatch.setattr("damenet.calibration.frames.FRAME_HW", (64, 64))
     monkeypatch.setattr("damenet.calibration.frames.TASKS", ((), ("rain",), ("noise",)))
+    # On so few frames a real loss can be zero by chance, so every trial is made to lose 1 dB.
+    monkeypatch.setattr(RestorerHarm, "_measure", lambda *_: Loss(1.0, 1.0, 0.0, 0.0))
     before = contents(bundle)
     assert (
         main(["export", f"--output={bundle}", *(f.format(photos=photo_folder) for f in flags)]) == 1
