@@ -12,6 +12,7 @@ from damenet.mdur.arrays import Frame
 from damenet.mdur.degrade import degrade
 from damenet.mdur.photos import find_photos
 from damenet.mdur.tasks import CLEAN, FACTORS, GLOBAL_FACTORS, TASKS, Task
+from damenet.mdur.views import random_window
 from damenet.runtime.model import Model
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,8 @@ def pick_frames(source: Path, model: Model) -> CalibrationSet:
         perception = model.perceive(whole)
         mask = model.mask(perception.scores)
         active = [factor for factor, bit in zip(FACTORS, mask, strict=True) if bit]
-        frame = _window(whole, rng)
+        # A native-size part on the compression grid: resizing would erase noise and blocking.
+        frame = whole[random_window(whole.shape, FRAME_HW, rng, 8)].copy()
         if not active:
             clean.append(frame)
         elif min(found[factor] for factor in active) < _NATURAL_PER_FACTOR:
@@ -75,11 +77,3 @@ def probes() -> list[Sample]:
         Sample(ramp_bgr, ramp_bgr, (factor,)) for factor in ("noise", "artifact", *GLOBAL_FACTORS)
     ]
     return [*ramps, Sample(night_bgr, ramp_bgr, ("low_light",))]
-
-
-def _window(frame: Frame, rng: np.random.Generator) -> Frame:
-    """A native-size part on the compression grid: resizing would erase noise and blocking."""
-    top, left = (
-        8 * int(rng.integers(max(0, frame.shape[i] - FRAME_HW[i]) // 8 + 1)) for i in (0, 1)
-    )
-    return frame[top : top + FRAME_HW[0], left : left + FRAME_HW[1]].copy()

@@ -42,6 +42,8 @@ class PerceiverHarm:
     def __init__(self, masters: Masters, samples: list[Sample]) -> None:
         self.masters, self.samples = masters, samples
         self.exact = self._scores({})
+        self.unquantised = masters.exact()
+        self.exact_colours = self._probe_colours(self.unquantised)
 
     def drift(self, layers: Layers) -> float:
         """How far a frame's eight scores move in all: about the share of masks that may change."""
@@ -49,13 +51,15 @@ class PerceiverHarm:
 
     def probe_shift_levels(self, layers: Layers) -> float:
         """The colour shift on the probes that the embedding's error alone causes."""
-        exact, quantised = self.masters.exact(), self.masters.quantised("perceiver", layers)
+        colours = self._probe_colours(self.masters.quantised("perceiver", layers))
+        return float(np.abs(colours - self.exact_colours).max())
 
-        def colour(model: Model, probe: Sample) -> Floats:
-            perception = model.perceive(probe.frame)
-            return exact.restore(probe.frame, perception, task_mask(probe.task)).mean((0, 1))
-
-        return max(float(np.abs(colour(quantised, p) - colour(exact, p)).max()) for p in probes())
+    def _probe_colours(self, perceiver: Model) -> Floats:
+        restore = self.unquantised.restore
+        frames = (
+            restore(p.frame, perceiver.perceive(p.frame), task_mask(p.task)) for p in probes()
+        )
+        return np.array([frame.mean((0, 1)) for frame in frames])
 
     def _scores(self, layers: Layers) -> Floats:
         model = self.masters.quantised("perceiver", layers)

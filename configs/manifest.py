@@ -25,6 +25,8 @@ class TrainingRecord(Settings):
     """One stage of one run."""
 
     network: Network
+    part: Literal["tone", "filter"] | None = None
+    """The one part of the restorer that the stage trained; None for the whole network."""
     tasks: Literal["seen", "all"]
     steps: int
     minutes: float

@@ -71,6 +71,10 @@ class RestorerConfig(Settings):
     spectrum: Literal["cosine", "free"]
     spectrum_terms: Annotated[int, Field(ge=2)]
     base: Literal["tone", "layer"]
+    haze_map: bool | None = None
+    """A deeper tone estimator, which maps the haze. Unset: as in `--init`, or else off."""
+    frame_filter: bool | None = None
+    """A linear filter made for each frame from its spectrum. Unset: as in `--init`, or else off."""
 
     @model_validator(mode="after")
     def _is_a_u(self) -> "RestorerConfig":
@@ -82,6 +86,8 @@ class RestorerConfig(Settings):
             raise ValueError("stage_scales must start at 1 and at most double at each step")
         if any(width % self.head_width for width in self.stage_widths):
             raise ValueError("stage_widths must be multiples of head_width")
+        if self.base != "tone" and (self.haze_map or self.frame_filter):
+            raise ValueError("haze_map and frame_filter need base: tone")
         return self
 
     @property
@@ -143,6 +149,8 @@ class PerceiverStage(StageConfig):
 
 class RestorerStage(StageConfig):
     crop_size: PositiveInt
+    crops: PositiveInt = 1
+    """Crops cut from each scene. A further crop costs less than a further scene."""
     perceiver_crops: PositiveInt
     """Fewer than `perceiver.crop_count` makes a step cheaper."""
     pixel_loss: Literal["l1", "log_mse"]
@@ -152,6 +160,8 @@ class RestorerStage(StageConfig):
     mask_overload: Share = 0.05
     predicted_masks: Share = 1.0
     """The share of samples that get the perceiver's mask; the rest get the true one."""
+    hold_base: bool = False
+    """Leave the tone estimator and the frame filter as their own stages left them."""
 
 
 class TrainConfig(Settings):
@@ -170,6 +180,10 @@ class TrainConfig(Settings):
     perceiver: PerceiverConfig
     restorer: RestorerConfig
     stage1: PerceiverStage
+    tone_stage: StageConfig | None = None
+    """Trains the tone estimator of `restorer.haze_map` alone, on thumbnails."""
+    filter_stage: StageConfig | None = None
+    """Trains `restorer.frame_filter` alone."""
     stage2: RestorerStage
 
     @field_validator("ablations", mode="before")
@@ -187,6 +201,10 @@ class TrainConfig(Settings):
             raise ValueError(
                 "data.frame_hw is smaller than stage2.crop_size or perceiver.crop_size"
             )
+        if self.tone_stage and not self.restorer.haze_map:
+            raise ValueError("tone_stage needs restorer.haze_map: true")
+        if self.filter_stage and not self.restorer.frame_filter:
+            raise ValueError("filter_stage needs restorer.frame_filter: true")
         return self
 
 

@@ -1,4 +1,4 @@
-"""Two exact rewrites of the frequency branch, for TensorRT versions that have no DFT operator."""
+"""Exact rewrites of every FFT in the restorer, for TensorRT versions that have no DFT operator."""
 
 import copy
 import math
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from damenet.configs.training import RestorerConfig
 from damenet.train.models.cdmm import CDMM
 from damenet.train.models.frequency import MASKS, FrequencyBranch, SpectralMasks
+from damenet.train.models.spectrum import RADIUS
 from damenet.train.models.tensors import per_channel, spatial_mean
 
 
@@ -93,6 +94,41 @@ def _cosine_plus_sine(size: int) -> Tensor:
     return ((angle.cos() + angle.sin()) / math.sqrt(size)).float()
 
 
+class BlockProduct(nn.Module):
+    """For the frame filter, at any size: its taps as one matrix product over 8 x 8 blocks.
+
+    A block of the result depends on 3 x 3 blocks of the padded picture. The taps differ for each
+    frame, and a matrix product is the one place where every TensorRT takes computed weights.
+    """
+
+    places: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        side = 2 * RADIUS + 1
+        block, cell = torch.arange(3), torch.arange(RADIUS)
+        # lag[block, cell read, cell written], along one axis
+        lag = 2 * RADIUS - (RADIUS * block[:, None, None] + cell[:, None] - cell)
+        down = lag.transpose(0, 1).reshape(1, RADIUS, 1, 3, RADIUS, 1)
+        across = lag.reshape(3, 1, RADIUS, 1, 1, RADIUS)
+        reached = (down >= 0) & (down < side) & (across >= 0) & (across < side)
+        places = torch.where(reached, down * side + across, side * side)  # past the taps: a zero
+        self.register_buffer("places", places.reshape(3 * RADIUS**2, -1).int())
+
+    def forward(self, padded: Tensor, taps: Tensor) -> Tensor:
+        matrix = F.pad(taps.flatten(), (0, 1))[self.places]
+        strips = padded.reshape(padded.shape[2], -1, RADIUS)
+        columns = strips.shape[1]
+        blocks = strips.reshape(-1, RADIUS, columns, RADIUS).transpose(1, 2).flatten(2)
+        beside = torch.cat([blocks[:, :-2], blocks[:, 1:-1], blocks[:, 2:]], 2)
+        products, cells = beside @ matrix, RADIUS**2
+        above, level = products[:-2, :, :cells], products[1:-1, :, cells : 2 * cells]
+        summed = above + level + products[2:, :, 2 * cells :]
+        rows = summed.reshape(-1, summed.shape[1], RADIUS, RADIUS).transpose(1, 2)
+        strips = rows.reshape(-1, summed.shape[1], RADIUS)
+        return strips.reshape(1, 1, strips.shape[0], -1)
+
+
 def without_fft(restorer: CDMM, config: RestorerConfig, size_hw: tuple[int, int]) -> CDMM:
     """A copy with every FFT rewritten. Only matrix products are tied to frames of `size_hw`."""
     lowered = copy.deepcopy(restorer)
@@ -102,4 +138,6 @@ def without_fft(restorer: CDMM, config: RestorerConfig, size_hw: tuple[int, int]
         assert isinstance(masks, SpectralMasks)
         map_hw = size_hw[0] // step, size_hw[1] // step
         branch.filter = ConvolutionFilter(masks) if masks.cosine else MatrixFilter(masks, map_hw)
+    if lowered.filter:
+        lowered.filter.apply_taps = BlockProduct()
     return lowered

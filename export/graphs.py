@@ -9,6 +9,7 @@ from damenet.mdur.tasks import FACTORS
 from damenet.train.models.base import TONE_SHAPE
 from damenet.train.models.cdmm import CDMM
 from damenet.train.models.fdpm import FDPM
+from damenet.train.models.spectrum import SPECTRUM_FEATURES
 from damenet.train.models.tensors import from_frames, spatial_mean, to_frames
 from damenet.train.models.tokens import Condition
 
@@ -32,11 +33,12 @@ class PerceiverGraph(Graph):
             "crops": _picture(views.crop_count, (views.crop_size, views.crop_size)),
             "thumbnail": _picture(1, (views.thumbnail_size, views.thumbnail_size)),
         }
-        self.outputs = ["scores", "embedding"]
+        self.outputs = ["scores", "embedding", "spectrum"][: 3 if perceiver.spectrum else 2]
 
     def forward(self, crops: Tensor, thumbnail: Tensor) -> tuple[Tensor, ...]:
         percept = self.perceiver(from_frames(crops)[None], from_frames(thumbnail))
-        return percept.scores, percept.embedding
+        outputs = percept.scores, percept.embedding
+        return outputs if percept.spectrum is None else (*outputs, percept.spectrum)
 
 
 class RestorerGraph(Graph):
@@ -53,6 +55,7 @@ class RestorerGraph(Graph):
             "window": torch.tensor([[0.0, 0.0, 1.0, 1.0]]),
             "earlier_tone": torch.zeros(1, *TONE_SHAPE),
             "keep": torch.zeros(1, 1, 1, 1),
+            "spectrum": torch.zeros(1, SPECTRUM_FEATURES),
         }
         self.outputs = ["restored", "health", "tone"] if restorer.tone else ["restored", "health"]
 
@@ -66,8 +69,9 @@ class RestorerGraph(Graph):
         window: Tensor,
         earlier_tone: Tensor,
         keep: Tensor,
+        spectrum: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
-        condition = Condition(mask, scores, embedding)
+        condition = Condition(mask, scores, embedding, spectrum)
         restored, _, tone = self.restorer(
             from_frames(frame), condition, from_frames(thumbnail), window, (earlier_tone, keep)
         )

@@ -31,6 +31,8 @@ class Perception:
     thumbnail: Frame
     """(T, T, 3) uint8 BGR, of the picture between the bars."""
     bars: Bars = NO_BARS
+    spectrum: Floats | None = None
+    """For the frame filter, if the model has one. Blur changes too quickly to smooth this."""
 
 
 class Restoration(NamedTuple):
@@ -51,10 +53,10 @@ class Model:
         bars = find_bars(frame_bgr, earlier_bars)
         inputs = perceiver_inputs(bars.inside(frame_bgr), self.manifest.views)
         outputs = self.backend.run("perceiver", inputs)
-        _check_finite("perceiver", outputs["scores"], outputs["embedding"])
-        return Perception(
-            outputs["scores"][0], outputs["embedding"][0], inputs["thumbnail"][0], bars
-        )
+        _check_finite("perceiver", *outputs.values())
+        scores, embedding = outputs["scores"][0], outputs["embedding"][0]
+        spectrum = outputs["spectrum"][0] if "spectrum" in outputs else None
+        return Perception(scores, embedding, inputs["thumbnail"][0], bars, spectrum)
 
     def mask(self, scores: Floats) -> Floats:
         """(8,) float32: 1 where a score reaches its factor's threshold."""
@@ -112,7 +114,7 @@ def restorer_inputs(
         "window": np.array([tile.window], np.float32),
         "earlier_tone": _NO_TONE if earlier_tone is None else earlier_tone,
         "keep": np.full((1, 1, 1, 1), 0.0 if earlier_tone is None else keep, np.float32),
-    }
+    } | ({} if perception.spectrum is None else {"spectrum": perception.spectrum[None]})
 
 
 def _check_finite(network: str, *outputs: Floats) -> None:

@@ -56,6 +56,8 @@ def load_checkpoint(source: Path) -> Checkpoint:
     checkpoint = Checkpoint.assemble(*read_tensors(path, "checkpoint"), path)
     if checkpoint.history and checkpoint.history[-1].network == "perceiver":
         log.warning("%s needs stage II: its restorer has not been trained with its perceiver", path)
+    elif checkpoint.history and checkpoint.history[-1].part:
+        log.warning("%s needs stage II: its backbone has not been trained with its base", path)
     return checkpoint
 
 

@@ -16,18 +16,22 @@ from damenet.mdur.degrade import degrade
 from damenet.mdur.photos import Photo
 from damenet.mdur.tasks import CLEAN, GLOBAL_FACTORS, MIXES, SEEN, Task, task_label, task_mask
 from damenet.train.material import Material
-from damenet.train.scenes import cut_frame, random_window
+from damenet.train.models.spectrum import RADIUS
+from damenet.train.scenes import cut_frame
 
 Batch = dict[str, Tensor]
 Sample = dict[str, Floats]
 
-_POOL = 32  # decoded photos held at once, whatever the size of the collection
-_USES = 4  # frames cut from a photo for each time it is decoded
 _LONGEST_SIDE = 2048
 
 
 class PhotoPool:
     """Draws from a window that slides over a shuffled list, to bound memory and decoding."""
+
+    size = 32
+    """Decoded photos to draw from, whatever the size of the collection."""
+    uses = 4
+    """Frames cut from a photo for each time it is decoded."""
 
     def __init__(self, photos: Sequence[Photo], seed: int) -> None:
         self.photos = photos
@@ -35,16 +39,20 @@ class PhotoPool:
         self.decoded: dict[int, Frame] = {}
 
     def draw(self, position: int, rng: Generator) -> Frame:
-        index = int(self.order[(position // _USES + rng.integers(_POOL)) % len(self.photos)])
+        place = position // self.uses + rng.integers(self.size)
+        index = int(self.order[place % len(self.photos)])
         photo = self.decoded.pop(index, None)
         if photo is None:
-            photo = self.photos[index].read()
-            if (shrink := _LONGEST_SIDE / max(photo.shape)) < 1:
-                photo = cv2.resize(photo, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+            photo = self.shrunk(self.photos[index].read())
         self.decoded[index] = photo
-        if len(self.decoded) > _POOL + _POOL // 2:
+        if len(self.decoded) > self.size + self.size // 2:
             del self.decoded[next(iter(self.decoded))]
         return photo
+
+    def shrunk(self, photo: Frame) -> Frame:
+        if (shrink := _LONGEST_SIDE / max(photo.shape)) >= 1:
+            return photo
+        return cv2.resize(photo, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
 
 
 class Batches(Dataset[Batch]):
@@ -52,10 +60,11 @@ class Batches(Dataset[Batch]):
 
     size_shares: tuple[float, ...]
     """How often a sample has 0, 1, 2, 3 and 4 factors."""
+    pool_kind: type[PhotoPool] = PhotoPool
 
     def __init__(self, config: TrainConfig, material: Material, size: int, process: int) -> None:
         self.config, self.material, self.size, self.process = config, material, size, process
-        self.pool = PhotoPool(material.photos, config.seed + process)
+        self.pool = self.pool_kind(material.photos, config.seed + process)
         self.tasks = (CLEAN, *SEEN) if config.data.tasks == "seen" else MIXES
         sizes = np.array([len(task) for task in self.tasks])
         weights = np.array([self.weight(task) for task in self.tasks])
@@ -91,7 +100,9 @@ class PerceiverBatches(Batches):
         perceiver, stage = self.config.perceiver, self.config.stage1
         clean = self.clean_frame(position, rng)
         size_hw = (perceiver.crop_size, perceiver.crop_size)
-        windows = [random_window(clean.shape, size_hw, rng, 8) for _ in range(stage.crop_count)]
+        windows = [
+            views.random_window(clean.shape, size_hw, rng, 8) for _ in range(stage.crop_count)
+        ]
         tasks = self.draw_tasks(stage.views, rng)
         degraded = [degrade(clean, task, rng, self.config.data.wide_share) for task in tasks]
         frames = [view.frame for view in degraded]
@@ -104,22 +115,40 @@ class PerceiverBatches(Batches):
         }
 
 
+def is_bordered(config: TrainConfig) -> bool:
+    """Whether the restorer's crops bring a border for the frame filter to read."""
+    return bool(config.restorer.frame_filter) and "no_dual_branch" not in config.ablations
+
+
 class RestorerBatches(Batches):
-    """A small crop to restore, with the views that the perceiver takes of the whole frame."""
+    """Small crops to restore, with the views that the perceiver takes of the whole frame."""
 
     size_shares = (0.02, 0.4, 0.27, 0.15, 0.16)
+
+    @property
+    def side(self) -> int:
+        return self.config.stage2.crop_size + (2 * RADIUS if is_bordered(self.config) else 0)
+
+    def __getitem__(self, step: int) -> Batch:
+        """Each scene's crops follow one another, along the first axis."""
+        batch = super().__getitem__(step)
+        return batch | {key: batch[key].flatten(0, 1) for key in ("degraded", "clean", "window")}
 
     def weight(self, task: Task) -> float:
         return math.prod(self.config.data.emphasis.get(factor, 1.0) for factor in task)
 
     def sample(self, position: int, rng: Generator) -> Sample:
-        perceiver, size = self.config.perceiver, self.config.stage2.crop_size
+        perceiver, count = self.config.perceiver, self.config.stage2.crops
         degraded, clean, task = self._frames(position, rng)
-        rows, columns = random_window(clean.shape, (size, size), rng, 8)
-        corners = np.array([rows.start, columns.start, rows.stop, columns.stop])
+        cuts = [
+            views.random_window(clean.shape, (self.side, self.side), rng, 8) for _ in range(count)
+        ]
+        corners = np.array(
+            [[down.start, across.start, down.stop, across.stop] for down, across in cuts]
+        )
         return {
-            "degraded": degraded[rows, columns].copy(),
-            "clean": clean[rows, columns].copy(),
+            "degraded": np.array([degraded[cut] for cut in cuts]),
+            "clean": np.array([clean[cut] for cut in cuts]),
             "window": (corners / (2 * clean.shape[:2])).astype(np.float32),
             "crops": views.crops(degraded, perceiver.crop_size, self.config.stage2.perceiver_crops),
             "thumbnail": views.thumbnail(degraded, perceiver.thumbnail_size),
@@ -135,12 +164,12 @@ class RestorerBatches(Batches):
             pair = pairs[int(rng.integers(len(pairs)))]
             degraded, clean = (self._big_enough(frame) for frame in pair.read())
             return degraded, clean, pair.task
-        clean = self.clean_frame(position, rng)
+        clean = self._big_enough(self.clean_frame(position, rng))
         (task,) = self.draw_tasks(1, rng)
         return degrade(clean, task, rng, data.wide_share).frame, clean, task
 
     def _big_enough(self, frame: Frame) -> Frame:
-        below, right = (max(0, self.config.stage2.crop_size - side) for side in frame.shape[:2])
+        below, right = (max(0, self.side - side) for side in frame.shape[:2])
         return cv2.copyMakeBorder(frame, 0, below, 0, right, cv2.BORDER_REFLECT)
 
     def _overload(self, task: Task | None, rng: Generator) -> Floats:

@@ -4,9 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from damenet.train.models.tensors import luma
+
 TEMPERATURE = 0.07
 ALPHA = 2.0
-_LUMA_BGR = (0.114, 0.587, 0.299)
 
 
 def label_similarity(labels: Tensor) -> Tensor:
@@ -36,21 +37,30 @@ def log_mse_loss(restored: Tensor, clean: Tensor) -> Tensor:
     floor stops near-perfect samples from taking over.
     """
     error = restored - clean
-    luma = (error * error.new_tensor(_LUMA_BGR).view(1, 3, 1, 1)).sum(1, keepdim=True)
-    total = (error.square().mean((1, 2, 3)) + 2 * luma.square().mean((1, 2, 3))) / 3
-    bias = (error.mean((2, 3)).square().mean(1) + 2 * luma.mean((1, 2, 3)).square()) / 3
+    grey = luma(error)
+    total = (error.square().mean((1, 2, 3)) + 2 * grey.square().mean((1, 2, 3))) / 3
+    bias = (error.mean((2, 3)).square().mean(1) + 2 * grey.mean((1, 2, 3)).square()) / 3
     return 0.01 * ((total / 1e-4).log1p() + ((total - bias) / 1e-4).log1p()).mean()
+
+
+def gain_db(before: Tensor, after: Tensor, clean: Tensor, floor: float = 1e-5) -> Tensor:
+    """The mean gain in PSNR. Errors below the squared error `floor` count for little."""
+    old, new = ((x - clean).square().mean((1, 2, 3)) + floor for x in (before, after))
+    return 10 * (old / new).log10().mean()
 
 
 def frequency_loss(restored: Tensor, clean: Tensor) -> Tensor:
     """L1 of orthonormal FFT magnitudes, outside a centre square of 0.2 x the short side."""
     height, width = restored.shape[2:]
     rows, columns = (
-        torch.fft.fftfreq(n, 1 / n, device=clean.device).abs() for n in (height, width)
+        torch.fft.fftfreq(n, 1 / n, device=clean.device).abs().round() for n in (height, width)
     )
     outside = torch.maximum(rows[:, None], columns) >= 0.1 * min(height, width)
-    ours, theirs = (torch.fft.fft2(x.float(), norm="ortho").abs() for x in (restored, clean))
-    return ((ours - theirs).abs() * outside).mean() / outside.float().mean()
+    # A real picture's spectrum is symmetric, so each column of its half stands for its mirror too.
+    mirrored = 2 - ((columns == 0) | (2 * columns == width)).float()
+    weights = (outside * mirrored)[:, : width // 2 + 1]
+    ours, theirs = (torch.fft.rfft2(x.float(), norm="ortho").abs() for x in (restored, clean))
+    return ((ours - theirs).abs() * weights).mean() / weights.mean()
 
 
 def guided_filter(x: Tensor, radius: int = 15, eps: float = 1e-3) -> Tensor:

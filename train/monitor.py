@@ -56,7 +56,7 @@ class Monitor:
             rows_rgb = torch.cat(list(outcomes[0].picture.flip(1)), 1)
             self.writer.add_image("degraded, restored, clean", rows_rgb, step)
         self.writer.flush()
-        tqdm.write(f"{objective.name} step {step}, validation: {_summary(means)}")
+        tqdm.write(f"{objective.title()} step {step}, validation: {_summary(means)}")
 
     def close(self) -> None:
         if self.writer:

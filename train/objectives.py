@@ -1,6 +1,6 @@
 """What each stage trains, on which batches, and how it is scored."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from damenet.configs.manifest import Network
 from damenet.configs.training import StageConfig
 from damenet.train import losses
-from damenet.train.data import Batch, Batches, PerceiverBatches, RestorerBatches
+from damenet.train.data import Batch, Batches, PerceiverBatches, RestorerBatches, is_bordered
 from damenet.train.models.base import apply_tone, low_pass
 from damenet.train.models.damenet import DameNet
 from damenet.train.models.fdpm import FDPM, Percept
+from damenet.train.models.spectrum import inside_border
 from damenet.train.models.tensors import from_frames
 from damenet.train.models.tokens import Condition
 
@@ -29,8 +30,13 @@ class Objective(nn.Module):
     """Maps a batch to an `Outcome`. Only its trained parts are submodules."""
 
     name: Network
+    part: Literal["tone", "filter"] | None = None
     batches: type[Batches]
     settings: StageConfig
+
+    @classmethod
+    def title(cls) -> str:
+        return cls.part or cls.name
 
 
 def _perceive(perceiver: FDPM, crops: Tensor, thumbnail: Tensor) -> Percept:
@@ -80,6 +86,10 @@ class RestorerObjective(Objective):
         self.settings = self.stage = model.config.stage2
         self.restorer = model.restorer
         self.frozen = (model.perceiver.eval(),)  # in a tuple, train() and the optimiser pass it by
+        for part in (self.restorer.tone, self.restorer.filter):
+            if part:
+                part.requires_grad_(not self.stage.hold_base)
+        self.bordered = is_bordered(model.config)
         ablations = model.config.ablations
         self.pixel_loss = F.l1_loss if self.stage.pixel_loss == "l1" else losses.log_mse_loss
         self.weights = {
@@ -94,23 +104,27 @@ class RestorerObjective(Objective):
             from_frames(batch[k]) for k in ("degraded", "clean", "thumbnail")
         )
         condition = self._condition(batch, thumbnail)
-        restored, base, tone = self.restorer(degraded, condition, thumbnail, batch["window"])
+        restored, base, tone = self.restorer(
+            degraded, condition, thumbnail, batch["window"], bordered=self.bordered
+        )
+        if self.bordered:
+            degraded, clean = inside_border(degraded), inside_border(clean)
         terms = {
             "pixel": self.pixel_loss(restored, clean),
             "frequency": losses.frequency_loss(restored, clean),
         }
-        if base is not None:
+        if base is not None and not (self.stage.hold_base and tone is not None):
             # A tone curve passes fine detail through, so only its low frequencies are compared.
             coarse = base if tone is None else low_pass(base)
             terms["base"] = F.l1_loss(coarse, losses.guided_filter(clean))
-        if tone is not None:
+        if tone is not None and not self.stage.hold_base:
             whole = apply_tone(thumbnail, tone), from_frames(batch["clean_thumbnail"])
             terms["overview"] = self.pixel_loss(
                 F.avg_pool2d(whole[0], 4), F.avg_pool2d(whole[1], 4)
             )
         loss = torch.stack([self.weights[name] * term for name, term in terms.items()]).sum()
         shown = restored.detach().clamp(0, 1)
-        figures = {"gain_db": _decibels(degraded, clean) - _decibels(shown, clean), **terms}
+        figures = {"gain_db": losses.gain_db(degraded, shown, clean), **terms}
         return Outcome(loss, figures, torch.cat([degraded, shown, clean], 3))
 
     @torch.no_grad()
@@ -120,10 +134,5 @@ class RestorerObjective(Objective):
             batch["predict"][:, None], (percept.scores >= 0.5).float(), batch["mask"]
         )
         overload = batch["overload"]
-        return Condition(
-            mask.maximum(overload), percept.scores.maximum(overload), percept.embedding
-        )
-
-
-def _decibels(x: Tensor, clean: Tensor) -> Tensor:
-    return 10 * ((x - clean).square().mean((1, 2, 3)) + 1e-5).log10().mean()
+        mask, scores = mask.maximum(overload), percept.scores.maximum(overload)
+        return Condition(mask, scores, percept.embedding, percept.spectrum)

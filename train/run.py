@@ -1,4 +1,4 @@
-"""A whole training run: stage I, then stage II."""
+"""A whole training run: stage I, any stages of the base branch, then stage II."""
 
 import logging
 import os
@@ -14,16 +14,16 @@ from accelerate.utils import set_seed
 
 from damenet.configs.training import TrainConfig
 from damenet.errors import DamenetError
+from damenet.train.base_objectives import FilterObjective, ToneObjective
 from damenet.train.checkpoint import Checkpoint
 from damenet.train.material import Material
 from damenet.train.monitor import Monitor
-from damenet.train.objectives import PerceiverObjective, RestorerObjective
+from damenet.train.objectives import Objective, PerceiverObjective, RestorerObjective
 from damenet.train.stage import Stage
 from damenet.train.start import starting_state
 from damenet.train.state import RunState
 
 log = logging.getLogger(__name__)
-_OBJECTIVES = (PerceiverObjective, RestorerObjective)
 
 
 def train(
@@ -33,18 +33,20 @@ def train(
     accelerator = _accelerator(config)
     set_seed(config.seed)
     state = starting_state(config, run, init)
+    config = state.checkpoint.model.config
+    stages = _stages(config)
     accelerator.wait_for_everyone()  # all have read the folder before one writes to it
-    if state.stage == len(_OBJECTIVES):
+    if state.stage == len(stages):
         log.info("it had finished already: to train it further, give it as --init to a new run")
         return state.checkpoint
     with _claimed(run, config) if accelerator.is_main_process else nullcontext():
-        for kind in _OBJECTIVES[state.stage :]:
+        for kind in stages[state.stage :]:
             model = state.checkpoint.model
             wanted = kind(model).settings.steps > 0
-            if wanted and kind is PerceiverObjective and not material.photos:
-                log.info("pairs train only the restorer: the perceiver stays as it is")
+            if wanted and kind is not RestorerObjective and not material.photos:
+                log.info("pairs train only the restorer: the %s stays as it is", kind.title())
             elif wanted:
-                curves = run / "tensorboard" / kind.name
+                curves = run / "tensorboard" / kind.title()
                 with closing(Monitor(curves, model, held_out, accelerator)) as monitor:
                     Stage(kind, state, material, accelerator).run(run, monitor)
                 accelerator.free_memory()
@@ -53,6 +55,12 @@ def train(
                 state.save(run)
     accelerator.wait_for_everyone()
     return state.checkpoint
+
+
+def _stages(config: TrainConfig) -> list[type[Objective]]:
+    own = ((ToneObjective, config.tone_stage), (FilterObjective, config.filter_stage))
+    base = [kind for kind, stage in own if stage and "no_dual_branch" not in config.ablations]
+    return [PerceiverObjective, *base, RestorerObjective]
 
 
 def _accelerator(config: TrainConfig) -> Accelerator:

@@ -6,16 +6,19 @@ from numpy.random import Generator
 
 from damenet.mdur.arrays import Frame
 from damenet.mdur.camera import h264, jpeg
+from damenet.mdur.views import random_window
 
 
-def cut_frame(photo: Frame, size_hw: tuple[int, int], rng: Generator, vary: bool) -> Frame:
-    """A random window of the photo. Varied, it shows anything up to the whole photo."""
+def cut_frame(
+    photo: Frame, size_hw: tuple[int, int], rng: Generator, vary: bool, whole_share: float = 0.7
+) -> Frame:
+    """A random window of the photo. Varied, `whole_share` of them show most of the photo."""
     height, width = size_hw
     if vary and rng.random() < 0.15:
         photo = cv2.rotate(photo, int(rng.integers(3)))
     widest = min(photo.shape[0] / height, photo.shape[1] / width)
     zoom = min(1.0, widest)
-    if vary and rng.random() < 0.7:
+    if vary and rng.random() < whole_share:
         zoom = max(zoom, widest * rng.uniform(0.7, 1))
     elif vary and rng.random() < 0.3:
         zoom *= rng.uniform(0.7, 1)  # video is softer than a downscaled photo
@@ -24,27 +27,26 @@ def cut_frame(photo: Frame, size_hw: tuple[int, int], rng: Generator, vary: bool
     frame = cv2.resize(photo[window], (width, height), interpolation=method)
     if rng.random() < 0.5:
         frame = cv2.flip(frame, 1)
-    return _regraded(frame, rng) if vary else frame
+    return _softened(graded(frame, rng), rng) if vary else frame
 
 
-def random_window(
-    shape: tuple[int, ...], size_hw: tuple[int, int], rng: Generator, step: int = 1
-) -> tuple[slice, slice]:
-    top, left = (step * int(rng.integers((shape[i] - size_hw[i]) // step + 1)) for i in (0, 1))
-    return slice(top, top + size_hw[0]), slice(left, left + size_hw[1])
-
-
-def _regraded(frame: Frame, rng: Generator) -> Frame:
-    """Another camera's colour, exposure, sharpness and mild compression: all still clean."""
+def graded(frame: Frame, rng: Generator) -> Frame:
+    """Another camera's colour and exposure: still clean."""
     saturation = rng.uniform(0.75, 1.15)
     gains = np.exp(rng.normal(0, 0.025, 3) + rng.normal(0, 0.06))
     frame = cv2.transform(frame, gains[:, None] * (saturation * np.eye(3) + (1 - saturation) / 3))
     black = rng.uniform(0, 0.05) if rng.random() < 0.3 else 0.0
     curve = black + (1 - black) * np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.08))
     if rng.random() < 0.12:  # a punchy grade, which clips some shadows as well as some highlights
-        low, high = np.percentile(frame[::8, ::8], [rng.uniform(2, 12), rng.uniform(86, 99)])
-        curve = np.clip((np.arange(256) - low) / max(high - low, 100), 0, 1) ** rng.uniform(0.7, 1)
-    frame = cv2.LUT(frame, (255 * curve).round().astype(np.uint8))
+        low, high = np.percentile(frame[::8, ::8], [rng.uniform(2, 12), rng.uniform(93, 99.5)])
+        stretched = np.clip((np.arange(256) - low) / max(high - low, 100), 0, 1)
+        lift = rng.uniform(0, 2.5)
+        curve = stretched * (1 + lift) / (1 + lift * stretched)
+    return cv2.LUT(frame, (255 * curve).round().astype(np.uint8))
+
+
+def _softened(frame: Frame, rng: Generator) -> Frame:
+    """Another camera's sharpness and mild compression: still clean."""
     if rng.random() < 0.3:
         frame = cv2.GaussianBlur(frame, (3, 3), rng.uniform(0.3, 0.6))
     kind = rng.random()

@@ -49,7 +49,7 @@ class Stage:
     def run(self, folder: Path, monitor: Monitor) -> None:
         state, main = self.state, self.accelerator.is_main_process
         bar = tqdm(
-            desc=self.working.name,
+            desc=self.working.title(),
             total=self.settings.steps,
             initial=state.step,
             disable=not main,
@@ -114,7 +114,7 @@ class Stage:
         scaler = self.accelerator.scaler
         if not norm.isfinite() and (scaler is None or scaler.get_scale() < 1):
             raise DamenetError(
-                f"the {self.working.name} diverged at step {self.state.step}: lower its "
+                f"the {self.working.title()} diverged at step {self.state.step}: lower its "
                 "learning_rate and resume, or if it diverges again, start a new --output"
             )
         self.optimizer.step()
@@ -139,6 +139,7 @@ class Stage:
     def _note_history(self) -> None:
         record = TrainingRecord(
             network=self.working.name,
+            part=self.working.part,
             tasks=self.config.data.tasks,
             steps=self.state.step,
             minutes=round(self.state.seconds / 60, 1),

@@ -3,6 +3,9 @@
 import logging
 from pathlib import Path
 
+import torch.nn.functional as F
+from torch import Tensor
+
 from damenet.configs.training import TrainConfig
 from damenet.errors import DamenetError
 from damenet.train.checkpoint import CHECKPOINT_NAME, Checkpoint, load_checkpoint
@@ -22,6 +25,8 @@ _FREE_ON_RESUME = {
     "mixed_precision",
 }
 _ONLY_AT_CREATION = {"perceiver.clip_weights", "perceiver.prompt_encoder"}
+_BASE_PARTS = {"haze_map": "restorer.tone.", "frame_filter": "restorer.filter."}
+_STEM = "restorer.backbone.stem.plain.weight"
 _TRAINING_ABLATIONS = {"no_frequency_loss", "no_guided_filter_loss", "no_mask_overload"}
 
 
@@ -43,6 +48,7 @@ def starting_state(config: TrainConfig, run: Path, init: Path | None) -> RunStat
 def _resumed(config: TrainConfig, run: Path) -> RunState:
     state = RunState.load(run)
     saved = state.checkpoint.model
+    config = _following(config, saved.config)
     changed = [
         key for key in _changes(saved.config, config) if key.split(".")[-1] not in _FREE_ON_RESUME
     ]
@@ -66,8 +72,11 @@ def _inherited(config: TrainConfig, init: Path) -> Checkpoint:
             "use its own --config, or leave out --init"
         )
     restorer = [key for key in changed if key.startswith("restorer.")]
+    restorer = [key for key in restorer if key.removeprefix("restorer.") not in _BASE_PARTS]
     restorer += sorted((set(saved.ablations) ^ set(config.ablations)) - _TRAINING_ABLATIONS)
-    model = DameNet(config, source.model.prompts.shape[1])
+    model = DameNet(
+        config if restorer else _following(config, saved), source.model.prompts.shape[1]
+    )
     weights, history = source.model.state_dict(), source.history
     if restorer:
         log.warning(
@@ -77,14 +86,37 @@ def _inherited(config: TrainConfig, init: Path) -> Checkpoint:
         )
         weights = {k: v for k, v in weights.items() if not k.startswith("restorer.")}
         history = tuple(record for record in history if record.network == "perceiver")
-    model.load_state_dict(weights, strict=not restorer)
+    model.load_state_dict(weights if restorer else _regrown(source.model, model), not restorer)
     return Checkpoint(model, history)
+
+
+def _following(config: TrainConfig, saved: TrainConfig) -> TrainConfig:
+    """The config, with the base branch's parts that it leaves unset as they are in `saved`."""
+    unset = [part for part in _BASE_PARTS if getattr(config.restorer, part) is None]
+    parts = {part: getattr(saved.restorer, part) for part in unset}
+    return config.model_copy(update={"restorer": config.restorer.model_copy(update=parts)})
+
+
+def _regrown(old: DameNet, new: DameNet) -> dict[str, Tensor]:
+    """The old weights for the new model, in which a switched part of the base starts anew."""
+    weights, inherited = new.state_dict(), old.state_dict()
+    switched = tuple(
+        prefix
+        for part, prefix in _BASE_PARTS.items()
+        if bool(getattr(old.config.restorer, part)) != bool(getattr(new.config.restorer, part))
+    )
+    # The frame filter's detail is the stem's last input.
+    more = weights[_STEM].shape[1] - inherited[_STEM].shape[1]
+    inherited[_STEM] = F.pad(inherited[_STEM], (0, 0, 0, 0, 0, more))
+    return weights | {
+        k: v for k, v in inherited.items() if k in weights and not k.startswith(switched)
+    }
 
 
 def _changes(old: TrainConfig, new: TrainConfig) -> list[str]:
     before, changed = old.model_dump(), []
     for name, value in new.model_dump().items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and before[name]:
             changed += [f"{name}.{key}" for key in value if value[key] != before[name][key]]
         elif value != before[name]:
             changed.append(name)

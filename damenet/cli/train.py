@@ -13,7 +13,7 @@ from damenet.weights import SHIPPED_CHECKPOINT
 
 log = logging.getLogger(__name__)
 
-_PERCEIVER_TIME_SHARE = 0.25
+_TIME_SHARES = {"stage1": 1, "tone_stage": 0.75, "filter_stage": 0.25, "stage2": 3}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="change one setting, such as stage2.steps=500 (repeatable)",
     )
     add("--init", metavar="RUN", help="start from this checkpoint's weights, or from `shipped`")
-    add("--minutes", type=float, help="shrink both stages' schedules to end within this time")
+    add("--minutes", type=float, help="shrink the stages' schedules to end within this time")
     add(
         "--validation",
         type=Path,
@@ -80,6 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _budget(config: TrainConfig, minutes: float) -> list[str]:
     if not minutes > 0:
         raise DamenetError(f"--minutes must be above 0, not {minutes}")
-    both = config.stage1.steps and config.stage2.steps
-    shares = (_PERCEIVER_TIME_SHARE, 1 - _PERCEIVER_TIME_SHARE) if both else (1, 1)
-    return [f"stage{n}.minutes={minutes * share}" for n, share in enumerate(shares, 1)]
+    stages = {name: getattr(config, name) for name in _TIME_SHARES}
+    shares = {name: _TIME_SHARES[name] for name, stage in stages.items() if stage and stage.steps}
+    total = sum(shares.values())
+    return [f"{name}.minutes={minutes * share / total}" for name, share in shares.items()]

@@ -18,6 +18,14 @@ def to_floats(frame_bgr: Frame) -> Floats:
 
 
 def blur(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float]]:
+    blurred, strengths = _blurred_evenly(x, rng, wide)
+    if wide and rng.random() < 0.25:  # a followed subject, a near object or an overlay stays sharp
+        sharp = np.clip((smooth_field(x.shape, rng, 12) - rng.uniform(0.5, 0.9)) * 20, 0, 1)
+        blurred += (x - blurred) * cv2.cvtColor(sharp, cv2.COLOR_GRAY2BGR)
+    return blurred, strengths
+
+
+def _blurred_evenly(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float]]:
     kind = rng.random()
     if wide and kind < 0.25:  # defocus
         radius_px = rng.uniform(1.7, 4.5)
@@ -70,8 +78,12 @@ def over_exposure(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[s
     if not wide:
         bright, strengths = _expose(x, rng.uniform(1.4, 2.0), rng.uniform(0.8, 1.0))
         return np.minimum(bright, 1), strengths
+    kind = rng.random()
+    if kind < 0.3:  # metered for the ground, under a sky that is far brighter
+        bright, strengths = _expose(x, rng.uniform(1.1, 1.5), rng.uniform(0.85, 1.05))
+        return np.minimum(bright + rng.uniform(1.5, 4) * cv2.pow(x, 4), 1), strengths
     bright, strengths = _expose(x, rng.uniform(1.35, 2.3), rng.uniform(0.75, 1.15))
-    if rng.random() < 0.5:  # a camera's tone curve rolls off before it clips
+    if kind < 0.6:  # a camera's tone curve rolls off before it clips
         knee = rng.uniform(0.55, 0.85)
         bright = np.minimum(bright, knee + (bright - knee) * rng.uniform(0.35, 0.7))
     return np.minimum(bright, 1), strengths

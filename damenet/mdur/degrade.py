@@ -45,8 +45,7 @@ class Degraded(NamedTuple):
 
 def degrade(clean_bgr: Frame, task: Task, rng: Generator, wide_share: float = 0.0) -> Degraded:
     """Each factor leaves the benchmark's range for a wider kind with probability `wide_share`."""
-    # Some generators darken the scene first and then lay bright weather over it.
-    order = _DARK_SCENE_ORDER if rng.random() < 0.12 * wide_share else tuple(_STEPS)
+    order = _order(rng, wide_share)
     x = camera.to_floats(clean_bgr)
     strengths = dict.fromkeys(STRENGTHS, 0.0)
     for factor in order:
@@ -57,6 +56,28 @@ def degrade(clean_bgr: Frame, task: Task, rng: Generator, wide_share: float = 0.
     if wide_share and task and "artifact" not in task and rng.random() < 0.4 * wide_share:
         frame = camera.jpeg(frame, int(rng.integers(65, 96)))  # real weather arrives compressed
     return Degraded(frame, np.array(list(strengths.values()), np.float32))
+
+
+class Step(NamedTuple):
+    """One drawn factor, which does the same to every picture of one size."""
+
+    factor: str
+    wide: bool
+    seed: int
+
+    def __call__(self, x: Floats) -> Floats:
+        return _STEPS[self.factor](x, np.random.default_rng(self.seed), self.wide)[0]
+
+
+def plan(task: Task, rng: Generator, wide_share: float) -> list[Step]:
+    """Draw as `degrade` does, for a caller that applies some steps and leaves others out."""
+    present = [factor for factor in _order(rng, wide_share) if factor in task]
+    return [Step(name, rng.random() < wide_share, int(rng.integers(2**32))) for name in present]
+
+
+def _order(rng: Generator, wide_share: float) -> tuple[str, ...]:
+    # Some generators darken the scene first and then lay bright weather over it.
+    return _DARK_SCENE_ORDER if rng.random() < 0.12 * wide_share else tuple(_STEPS)
 
 
 def benchmark_frame(clean_bgr: Frame, task: Task, name: str, seed: int = 0) -> Frame:

@@ -4,6 +4,7 @@ import math
 
 import cv2
 import numpy as np
+from numpy.random import Generator
 
 from damenet.mdur.arrays import Frame
 
@@ -29,6 +30,15 @@ def crops(frame_bgr: Frame, size: int, count: int) -> Frame:
     tops = _starts(frame_bgr.shape[0], size, rows)
     lefts = _starts(frame_bgr.shape[1], size, math.ceil(count / rows))
     return np.stack([frame_bgr[y : y + size, x : x + size] for y in tops for x in lefts][:count])
+
+
+def random_window(
+    shape: tuple[int, ...], size_hw: tuple[int, int], rng: Generator, step: int = 1
+) -> tuple[slice, slice]:
+    """Rows and columns that start at a multiple of `step`. A smaller picture is taken whole."""
+    spare = (max(0, shape[axis] - size_hw[axis]) for axis in (0, 1))
+    top, left = (step * int(rng.integers(room // step + 1)) for room in spare)
+    return slice(top, top + size_hw[0]), slice(left, left + size_hw[1])
 
 
 def _starts(length: int, size: int, count: int) -> list[int]:

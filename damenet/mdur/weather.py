@@ -18,14 +18,14 @@ def haze(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float
     else:
         if rng.random() < 0.55:  # an oblique view: distance grows towards the top
             rows = np.linspace(1, 0, x.shape[0], dtype=np.float32)[:, None]
-            depth = rng.uniform(0, 0.6) + rng.uniform(0.6, 2.2) * rows ** rng.uniform(1, 2.5)
+            depth = rng.uniform(0, 0.7) + rng.uniform(0.6, 2.8) * rows ** rng.uniform(1, 2.5)
             transmission = np.exp(-depth * (1 + 0.2 * field))
         else:
             transmission = rng.uniform(0.25, 0.78) + rng.uniform(0, 0.15) * field
-        blue_to_brown = rng.normal(0.005, 0.035) * np.array([1, 0.1, -1])
-        airlight = rng.uniform(0.5, 1.0) + blue_to_brown + rng.uniform(-0.015, 0.015, 3)
+        blue_to_brown = rng.normal(0.005, 0.04) * np.array([1, 0.1, -1])
+        airlight = rng.uniform(0.42, 1.0) + blue_to_brown + rng.uniform(-0.015, 0.015, 3)
         if rng.random() < 0.45:  # smog dims and colours the light that reaches the ground, too
-            colour = np.exp(2 * blue_to_brown + rng.normal(0, 0.02, 3))
+            colour = np.exp(2 * blue_to_brown + rng.normal(0, 0.03, 3))
             airlight *= colour
             x = tinted(x, colour * rng.uniform(0.45, 1))
     opacity = 1 - transmission
@@ -45,17 +45,18 @@ def rain(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float
     length_px = float(np.exp(rng.uniform(np.log(10), np.log(70))))
     per_pixel = rng.uniform(0.025, 0.2) / length_px
     kind = rng.random()
-    if kind < 0.35:  # a downpour: countless faint streaks merge into a grain, under a few near ones
+    if kind < 0.45:  # a downpour: countless faint streaks merge into a grain, under a few near ones
+        length_px *= rng.choice([0.6, 1, 1, 2.2])
         drops = rng.random(size_hw, np.float32) ** np.float32(rng.uniform(3, 40))
         grain = cv2.filter2D(drops, -1, line_kernel(length_px * 0.7, np.pi / 2 - angle))
         grain = cv2.GaussianBlur(grain, (0, 0), rng.uniform(0.3, 1.1))
         grain = np.maximum((grain - grain.mean()) / (grain.std() + 1e-6) + rng.uniform(0, 1.2), 0)
         lengths = (0.4 * length_px, 1.2 * length_px)
         near = _streaks(size_hw, rng, per_pixel * rng.uniform(0, 0.2), lengths, angle, 0.05, 1)
-        layer = grain * rng.uniform(0.05, 0.17) + near * rng.uniform(0, 0.5)
+        layer = grain * rng.uniform(0.04, 0.17) + near * rng.uniform(0, 0.5)
         layer *= 1 + rng.uniform(0, 0.7) * smooth_field(size_hw, rng)
         return _precipitation(x, np.minimum(layer, 0.9), rng.uniform(0.8, 1), "rain")
-    if kind < 0.55:  # drops smeared by the shutter
+    if kind < 0.6:  # drops smeared by the shutter
         drops = (rng.random(size_hw, np.float32) < per_pixel) * rng.random(size_hw, np.float32)
         kernel = line_kernel(length_px, np.pi / 2 - angle)
         layer = cv2.filter2D(drops, -1, kernel * length_px * rng.uniform(1, 1.8))

@@ -3,8 +3,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from damenet.export.fft import ConvolutionFilter, MatrixFilter
+from damenet.export.fft import BlockProduct, ConvolutionFilter, MatrixFilter
 from damenet.train.models.frequency import SpectralMasks
+from damenet.train.models.spectrum import SpectralProduct
 
 
 @pytest.mark.parametrize(
@@ -45,3 +46,11 @@ def test_the_matrix_rewrite_keeps_a_bright_1080p_map_far_from_fp16s_limit():
     with Watch():
         lowered(x, torch.tensor([[0.5, 0.5]]), torch.ones(1, 1))
     assert max(peaks) < 101
+
+
+@given(rows=st.integers(1, 5), columns=st.integers(1, 5))
+def test_the_block_product_matches_torch_fft_for_any_taps(rows, columns):
+    torch.manual_seed(0)
+    padded, taps = torch.rand(1, 1, 8 * rows + 16, 8 * columns + 16), torch.randn(1, 1, 17, 17)
+    expected = SpectralProduct()(padded, taps)
+    torch.testing.assert_close(BlockProduct()(padded, taps), expected, atol=1e-4, rtol=0)

@@ -23,6 +23,7 @@ SHORT_RUN = [
     "stage1={steps: 2, batch: 1, views: 3, crop_count: 1, warmup_steps: 0}",
     "stage2={steps: 3, batch: 2, crop_size: 32, perceiver_crops: 1, warmup_steps: 0}",
 ]
+FULL_BASE = ["restorer={haze_map: true, frame_filter: true}"]
 PAPER_FORM = [
     "restorer={shell_widths: [], spectrum: free, spectrum_terms: 9, base: layer, blocks: 2}"
 ]

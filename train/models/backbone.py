@@ -12,7 +12,7 @@ from damenet.train.models.frequency import FrequencyBranch, SpectralMasks
 from damenet.train.models.layers import Resample, zeroed
 from damenet.train.models.moe import DecoupledMoE
 from damenet.train.models.shell import ShellLevel, Stem
-from damenet.train.models.tensors import channel_norm, per_channel
+from damenet.train.models.tensors import MID_GREY, channel_norm, per_channel
 from damenet.train.models.tokens import STAGES
 
 
@@ -113,10 +113,18 @@ class FullSizeStem(nn.Module):
 
 
 class Backbone(nn.Module):
-    """Predicts the residual (B, 3, H, W)."""
+    """Predicts the residual (B, 3, H, W).
+
+    With `filtered` it also reads the frame filter's detail, and decides how much of it each place
+    gets: the filter is made for the whole frame, and would ring round whatever is already sharp.
+    """
 
     def __init__(
-        self, config: RestorerConfig, inputs: int, ablations: Collection[Ablation]
+        self,
+        config: RestorerConfig,
+        inputs: int,
+        ablations: Collection[Ablation],
+        filtered: bool = False,
     ) -> None:
         super().__init__()
         body: nn.Module = Stages(config, ablations)
@@ -125,12 +133,28 @@ class Backbone(nn.Module):
             body, width = ShellLevel(shell_width, body, width, config.token_width), shell_width
         self.stride = 2 if config.shell_widths else 1
         self.stem = (Stem if config.shell_widths else FullSizeStem)(
-            inputs, width, config.token_width
+            inputs + filtered, width, config.token_width
         )
         self.body = body
         self.output = zeroed(nn.Conv2d(width, 3 * self.stride**2, 3, padding=1))
+        self.detail_gate = zeroed(nn.Conv2d(width, 1, 1)) if filtered else None
 
-    def forward(self, pictures: list[Tensor], stage_vectors: Tensor, mask: Tensor) -> Tensor:
-        x = self.stem(torch.cat(pictures, 1) - 0.45, stage_vectors[:, 0])
-        x = self.output(self.body(x, stage_vectors, mask)) * 0.1
-        return F.pixel_shuffle(x, self.stride) if self.stride > 1 else x
+    def forward(
+        self,
+        pictures: list[Tensor],
+        stage_vectors: Tensor,
+        mask: Tensor,
+        detail: Tensor | None = None,
+    ) -> Tensor:
+        x = torch.cat(pictures if detail is None else [*pictures, detail + MID_GREY], 1)
+        x = self.stem(
+            x.contiguous(memory_format=torch.channels_last) - MID_GREY, stage_vectors[:, 0]
+        )
+        features = self.body(x, stage_vectors, mask)
+        residual = self.output(features) * 0.1
+        if self.stride > 1:
+            residual = F.pixel_shuffle(residual, self.stride)
+        if detail is None or self.detail_gate is None:
+            return residual
+        share = 2 * (0.25 * self.detail_gate(features)).sigmoid()
+        return residual + detail * F.interpolate(share, scale_factor=float(self.stride))

@@ -19,7 +19,7 @@ from damenet.train.models.tokens import Condition
 TONE_SHAPE = (7, CELLS // 2, CELLS // 2)
 """A gain and an offset for each colour, then one exponent, on a grid over the whole frame."""
 _WINDOW_KNOTS = 36
-_BLACK = 0.004  # keeps the power curve's slope finite at zero
+BLACK = 0.004  # keeps the power curve's slope finite at zero
 
 
 def low_pass(x: Tensor, layers: nn.Module | None = None) -> Tensor:
@@ -87,9 +87,9 @@ class ToneEstimator(nn.Module):
         # Pivoting on the frame's mean makes brightness, contrast and curve independent to learn.
         brightness, contrast = bounded(0, 4.0), bounded(1, 2.5)
         exponent = (0.8 * (0.5 * overall[:, 2:3]).tanh()).exp()
-        pivot = per_channel(spatial_mean(thumbnail).mean(1, keepdim=True)) + _BLACK
+        pivot = per_channel(spatial_mean(thumbnail).mean(1, keepdim=True)) + BLACK
         gain = brightness * contrast * ((1 - exponent) * pivot.log()).exp()
-        offset = pivot * brightness * (1 - contrast) - _BLACK
+        offset = pivot * brightness * (1 - contrast) - BLACK
         return torch.cat([gain, offset, exponent.expand(-1, -1, *TONE_SHAPE[1:])], 1)
 
 
@@ -102,7 +102,7 @@ def apply_tone(x: Tensor, tone: Tensor, window: Tensor | None = None) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):  # bfloat16 would band the gain
             grid = rows @ grid.float() @ columns.transpose(2, 3)
     gain, offset = (F.interpolate(part, x.shape[2:], mode="bilinear") for part in grid.split(3, 1))
-    return gain * ((x + _BLACK).log() * tone[:, 6:, :1, :1]).exp() + offset
+    return gain * ((x + BLACK).log() * tone[:, 6:, :1, :1]).exp() + offset
 
 
 def _interpolation(start: Tensor, end: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from damenet.mdur.degrade import STRENGTHS
 from damenet.mdur.tasks import MIXES
 from damenet.train.models.cdmm import CDMM
 from damenet.train.models.fdpm import FDPM, CompactEncoder
+from damenet.train.models.spectrum import Cepstrum
 
 
 class DameNet(nn.Module):
@@ -25,7 +26,8 @@ class DameNet(nn.Module):
             encoder = ClipEncoder(config.perceiver)
         else:
             encoder = CompactEncoder(config.perceiver)
-        self.perceiver = FDPM(encoder, width)
+        spectrum = Cepstrum(config.perceiver.crop_size) if config.restorer.frame_filter else None
+        self.perceiver = FDPM(encoder, width, spectrum)
         self.restorer = CDMM(config)
         # Stage I alone uses these. CLIP's embedding already lies in its prompts' space.
         self.to_prompts = nn.Identity() if width == prompt_width else nn.Linear(width, prompt_width)

@@ -16,6 +16,8 @@ class Percept(NamedTuple):
     """(B, 9): the eight factors, then the clean bit."""
     embedding: Tensor
     """(B, d): the paper's f_i, which the restorer knows as p."""
+    spectrum: Tensor | None = None
+    """(B, features) for the restorer's frame filter, if it has one."""
 
     @property
     def scores(self) -> Tensor:
@@ -67,9 +69,9 @@ class CompactEncoder(nn.Module):
 class FDPM(nn.Module):
     """Takes crops (B, N, 3, S, S) and a thumbnail (B, 3, T, T)."""
 
-    def __init__(self, encoder: nn.Module, width: int) -> None:
+    def __init__(self, encoder: nn.Module, width: int, spectrum: nn.Module | None = None) -> None:
         super().__init__()
-        self.encoder = encoder
+        self.encoder, self.spectrum = encoder, spectrum
         self.head = nn.Sequential(
             nn.LayerNorm(width),
             nn.Linear(width, 2 * width),
@@ -79,4 +81,5 @@ class FDPM(nn.Module):
 
     def forward(self, crops: Tensor, thumbnail: Tensor) -> Percept:
         embedding = self.encoder(crops, thumbnail)
-        return Percept(self.head(embedding), embedding)
+        spectrum = self.spectrum(crops) if self.spectrum and not self.training else None
+        return Percept(self.head(embedding), embedding, spectrum)

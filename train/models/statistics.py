@@ -23,6 +23,7 @@ class ThumbnailStatistics(nn.Module):
 
     def forward(self, thumbnail: Tensor) -> tuple[Tensor, Tensor]:
         """Per-cell features (B, 21, 16, 16), and features (B, 81) of the whole histogram."""
+        thumbnail = thumbnail.contiguous()  # pooling three interleaved channels is slow
         mean = F.avg_pool2d(thumbnail, self.cell)
         highest = F.max_pool2d(thumbnail, self.cell)
         lowest = -F.max_pool2d(-thumbnail, self.cell)
@@ -34,6 +35,6 @@ class ThumbnailStatistics(nn.Module):
 
         # The share of pixels above each level. Its root magnifies the thin dark and bright tails.
         roots = thumbnail[:, :, ::2, ::2].sqrt().flatten(2).contiguous()[:, :, None]
-        above = ((roots - self.levels) * 25 + 0.5).clamp(0, 1).mean(3).flatten(1)
+        above = (25 * roots - (25 * self.levels - 0.5)).clamp_(0, 1).mean(3).flatten(1)
         tails = (above + 1e-3).sqrt() - (1.001 - above).sqrt()
         return cells, torch.cat([tails, spatial_mean(cells)], 1)

@@ -2,6 +2,8 @@
 
 from torch import Tensor
 
+MID_GREY = 0.45
+
 
 def from_frames(frames_bgr: Tensor) -> Tensor:
     """(B, H, W, 3) uint8 to (B, 3, H, W) floats in [0, 1]."""
@@ -11,6 +13,11 @@ def from_frames(frames_bgr: Tensor) -> Tensor:
 def to_frames(x: Tensor) -> Tensor:
     """(B, 3, H, W) floats to (B, H, W, 3) uint8."""
     return (x * 255 + 0.5).clamp(0, 255).permute(0, 2, 3, 1).byte()
+
+
+def luma(x: Tensor) -> Tensor:
+    """(B, 3, H, W) BGR to (B, 1, H, W), by BT.601."""
+    return (x * x.new_tensor([0.114, 0.587, 0.299]).view(1, 3, 1, 1)).sum(1, keepdim=True)
 
 
 def spatial_mean(x: Tensor) -> Tensor:

@@ -24,6 +24,8 @@ class Condition(NamedTuple):
     """(B, 8) probabilities; read only by the `soft_mask` ablation."""
     embedding: Tensor
     """(B, d)."""
+    spectrum: Tensor | None = None
+    """(B, features); read only by the frame filter."""
 
 
 class SemanticToken(nn.Module):

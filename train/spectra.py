@@ -1,0 +1,52 @@
+"""Batches that train the frame filter alone."""
+
+import cv2
+from numpy.random import Generator
+
+from damenet.mdur import views
+from damenet.mdur.camera import jpeg, to_floats, to_frame
+from damenet.mdur.degrade import plan
+from damenet.mdur.tasks import FACTORS, Task, task_mask
+from damenet.train.data import Batches, PhotoPool, Sample
+from damenet.train.models.spectrum import FILTERED_FACTORS
+from damenet.train.scenes import cut_frame
+
+_FRAME_HW = (128, 192)
+_MASK_ERRORS = 0.08
+
+
+class _BusyPool(PhotoPool):
+    size, uses = 128, 24
+
+
+class FilterBatches(Batches):
+    """A small frame under a task, and its twin without the factors that the filter removes."""
+
+    size_shares = (0.02, 0.5, 0.25, 0.13, 0.1)
+    pool_kind = _BusyPool
+
+    def weight(self, task: Task) -> float:
+        return 3.0 if "blur" in task else 0.6 if set(task) & set(FILTERED_FACTORS) else 0.02
+
+    def sample(self, position: int, rng: Generator) -> Sample:
+        data, size = self.config.data, self.config.perceiver.crop_size
+        (task,) = self.draw_tasks(1, rng)
+        photo = self.pool.draw(position, rng)
+        seen = twin = to_floats(cut_frame(photo, _FRAME_HW, rng, data.vary_scenes, 0.3))
+        for step in plan(task, rng, data.wide_share):
+            alike, seen = twin is seen, step(seen)
+            if step.factor not in FILTERED_FACTORS:
+                twin = seen if alike else step(twin)
+        frame = to_frame(seen)
+        if rng.random() < 0.5 * data.wide_share:  # real blur arrives compressed
+            frame = jpeg(frame, int(rng.integers(65, 96)))
+        mask = task_mask(task)
+        if rng.random() < _MASK_ERRORS or not set(task) & set(FILTERED_FACTORS):
+            mask[FACTORS.index(rng.choice(FILTERED_FACTORS))] += 1
+        grey, twin_grey = (cv2.cvtColor(x, cv2.COLOR_BGR2GRAY) for x in (to_floats(frame), twin))
+        return {
+            "crops": views.crops(frame, size, self.config.stage2.perceiver_crops),
+            "grey": grey[None],
+            "twin": twin_grey[None],
+            "mask": mask % 2,
+        }
