@@ -17,12 +17,13 @@ from damenet.mdur.photos import Photo
 from damenet.mdur.tasks import CLEAN, GLOBAL_FACTORS, MIXES, SEEN, Task, task_label, task_mask
 from damenet.train.material import Material
 from damenet.train.models.spectrum import RADIUS
-from damenet.train.scenes import cut_frame
+from damenet.train.scenes import cut_frame, punchy
 
 Batch = dict[str, Tensor]
 Sample = dict[str, Floats]
 
 _LONGEST_SIDE = 2048
+_SUNLIT_SHARE = 0.08  # bright with deep shadows: easily mistaken for over-exposure
 
 
 class PhotoPool:
@@ -99,6 +100,8 @@ class PerceiverBatches(Batches):
     def sample(self, position: int, rng: Generator) -> Sample:
         perceiver, stage = self.config.perceiver, self.config.stage1
         clean = self.clean_frame(position, rng)
+        if self.config.data.vary_scenes and rng.random() < _SUNLIT_SHARE:
+            clean = punchy(clean, rng.uniform(1, 3.5), rng)
         size_hw = (perceiver.crop_size, perceiver.crop_size)
         windows = [
             views.random_window(clean.shape, size_hw, rng, 8) for _ in range(stage.crop_count)

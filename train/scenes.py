@@ -37,11 +37,16 @@ def graded(frame: Frame, rng: Generator) -> Frame:
     frame = cv2.transform(frame, gains[:, None] * (saturation * np.eye(3) + (1 - saturation) / 3))
     black = rng.uniform(0, 0.05) if rng.random() < 0.3 else 0.0
     curve = black + (1 - black) * np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.08))
-    if rng.random() < 0.12:  # a punchy grade, which clips some shadows as well as some highlights
-        low, high = np.percentile(frame[::8, ::8], [rng.uniform(2, 12), rng.uniform(93, 99.5)])
-        stretched = np.clip((np.arange(256) - low) / max(high - low, 100), 0, 1)
-        lift = rng.uniform(0, 2.5)
-        curve = stretched * (1 + lift) / (1 + lift * stretched)
+    if rng.random() < 0.12:
+        return punchy(frame, rng.uniform(0, 2.5), rng)
+    return cv2.LUT(frame, (255 * curve).round().astype(np.uint8))
+
+
+def punchy(frame: Frame, lift: float, rng: Generator) -> Frame:
+    """A grade that clips some shadows as well as some highlights, and lifts what lies between."""
+    low, high = np.percentile(frame[::8, ::8], [rng.uniform(2, 12), rng.uniform(93, 99.5)])
+    stretched = np.clip((np.arange(256) - low) / max(high - low, 100), 0, 1)
+    curve = stretched * (1 + lift) / (1 + lift * stretched)
     return cv2.LUT(frame, (255 * curve).round().astype(np.uint8))
 
 

@@ -1,6 +1,7 @@
 """Batches that train the frame filter alone."""
 
 import cv2
+import numpy as np
 from numpy.random import Generator
 
 from damenet.mdur import views
@@ -13,6 +14,7 @@ from damenet.train.scenes import cut_frame
 
 _FRAME_HW = (128, 192)
 _MASK_ERRORS = 0.08
+_GREY = np.full((1, 3), 1 / 3)
 
 
 class _BusyPool(PhotoPool):
@@ -43,7 +45,7 @@ class FilterBatches(Batches):
         mask = task_mask(task)
         if rng.random() < _MASK_ERRORS or not set(task) & set(FILTERED_FACTORS):
             mask[FACTORS.index(rng.choice(FILTERED_FACTORS))] += 1
-        grey, twin_grey = (cv2.cvtColor(x, cv2.COLOR_BGR2GRAY) for x in (to_floats(frame), twin))
+        grey, twin_grey = (cv2.transform(x, _GREY) for x in (to_floats(frame), twin))
         return {
             "crops": views.crops(frame, size, self.config.stage2.perceiver_crops),
             "grey": grey[None],

@@ -18,7 +18,7 @@ def haze(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float
     else:
         if rng.random() < 0.55:  # an oblique view: distance grows towards the top
             rows = np.linspace(1, 0, x.shape[0], dtype=np.float32)[:, None]
-            depth = rng.uniform(0, 0.7) + rng.uniform(0.6, 2.8) * rows ** rng.uniform(1, 2.5)
+            depth = rng.uniform(0, 0.7) + rng.uniform(0.5, 2.0) * rows ** rng.uniform(1, 2.5)
             transmission = np.exp(-depth * (1 + 0.2 * field))
         else:
             transmission = rng.uniform(0.25, 0.78) + rng.uniform(0, 0.15) * field
@@ -31,7 +31,18 @@ def haze(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float
     opacity = 1 - transmission
     density = float(opacity.mean())
     strengths = {"haze": 2 * density, "airlight": 2.5 * density * float(airlight.mean())}
-    return veil(x, opacity, np.minimum(airlight, 1)), strengths
+    hazy = veil(x, opacity, np.minimum(airlight, 1))
+    if wide and rng.random() < 0.6:
+        hazy = _with_glow(hazy, opacity, rng)
+    return hazy, strengths
+
+
+def _with_glow(hazy: Floats, opacity: Floats, rng: Generator) -> Floats:
+    """Real airlight is uneven: brighter and of another hue towards the sky and the sun."""
+    rows = np.linspace(1, -1, len(hazy), dtype=np.float32)[:, None]
+    glow = opacity * (rng.uniform(0, 1) * rows + 0.6 * smooth_field(hazy.shape, rng, 2))
+    colour = rng.uniform(0.05, 0.25) + rng.normal(0, 0.05) * np.array([1, 0, -1])
+    return np.clip(hazy + cv2.merge([glow * float(value) for value in colour]), 0, 1)
 
 
 def rain(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float]]:
@@ -46,7 +57,7 @@ def rain(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float
     per_pixel = rng.uniform(0.025, 0.2) / length_px
     kind = rng.random()
     if kind < 0.45:  # a downpour: countless faint streaks merge into a grain, under a few near ones
-        length_px *= rng.choice([0.6, 1, 1, 2.2])
+        length_px *= rng.choice([0.6, 1, 2, 3])
         drops = rng.random(size_hw, np.float32) ** np.float32(rng.uniform(3, 40))
         grain = cv2.filter2D(drops, -1, line_kernel(length_px * 0.7, np.pi / 2 - angle))
         grain = cv2.GaussianBlur(grain, (0, 0), rng.uniform(0.3, 1.1))
@@ -54,7 +65,7 @@ def rain(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float
         lengths = (0.4 * length_px, 1.2 * length_px)
         near = _streaks(size_hw, rng, per_pixel * rng.uniform(0, 0.2), lengths, angle, 0.05, 1)
         layer = grain * rng.uniform(0.04, 0.17) + near * rng.uniform(0, 0.5)
-        layer *= 1 + rng.uniform(0, 0.7) * smooth_field(size_hw, rng)
+        layer *= np.maximum(1 + rng.uniform(0, 1.6) * smooth_field(size_hw, rng), 0)
         return _precipitation(x, np.minimum(layer, 0.9), rng.uniform(0.8, 1), "rain")
     if kind < 0.6:  # drops smeared by the shutter
         drops = (rng.random(size_hw, np.float32) < per_pixel) * rng.random(size_hw, np.float32)

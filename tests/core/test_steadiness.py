@@ -171,3 +171,16 @@ def test_bypass_calls_nothing_and_ends_with_a_full_restoration():
         assert bypassed.frame is bypassed.raw
         restorer.bypass = False
         np.testing.assert_array_equal(next(results).frame, first.frame)
+
+
+def test_the_restorer_gets_the_spectrum_of_this_frame_and_not_an_average():
+    class Measuring(FakeBackend):
+        def perceive(self, inputs):
+            spectrum = np.full((1, 3), self.calls["perceiver"], np.float32)
+            return super().perceive(inputs) | {"spectrum": spectrum}
+
+    backend = Measuring({"blur": 0.9})
+    with Restorer(backend=backend) as restorer:
+        for _ in restorer.stream(pan(5)):
+            assert (backend.last_inputs["restorer"]["spectrum"] == backend.calls["perceiver"]).all()
+    assert backend.calls["restorer"] == 5

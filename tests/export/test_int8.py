@@ -25,7 +25,8 @@ def test_q_dq_is_signed_symmetric_and_per_channel_on_weights(int8_bundle):
         scale, zero = weights[node.input[1]], weights[node.input[2]]
         assert zero.dtype == np.int8 and not zero.any() and (scale > 0).all()
         assert scale.shape == (weights[node.input[0]].shape[:1] if node.input[0] in weights else ())
-    assert np.dtype(np.int32) not in {weight.dtype for weight in weights.values()}
+    indices = {node.input[1] for node in graph.node if node.op_type == "Gather"}
+    assert all(weights[name].dtype != np.int32 for name in weights.keys() - indices)
 
 
 def test_most_of_the_restorer_is_int8_within_the_budget(int8_bundle):

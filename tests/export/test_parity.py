@@ -57,7 +57,9 @@ def test_fp32_onnx_is_within_1e_3_of_pytorch_before_rounding(size_hw, photos):
             load_checkpoint(SHIPPED_CHECKPOINT)
             .model.restorer(
                 from_frames(given["frame"]),
-                Condition(given["mask"], given["scores"], given["embedding"]),
+                Condition(
+                    given["mask"], given["scores"], given["embedding"], given.get("spectrum")
+                ),
                 from_frames(given["thumbnail"]),
                 given["window"],
             )

@@ -198,3 +198,13 @@ def test_without_the_dual_branch_there_is_no_base_to_train(material, tmp_path):
 def test_a_part_without_what_it_needs_is_refused(settings, named):
     with pytest.raises(DamenetError, match=named):
         tiny_config(*settings)
+
+
+def test_a_caller_that_gives_no_spectrum_gets_the_picture_without_the_filter(restorer):
+    frame = picture(64, 64)
+    bare, full = (
+        [restorer(frame, told(factor), picture()).restored for factor in ("rain", "blur")]
+        for told in (condition, with_spectrum)
+    )
+    assert torch.equal(bare[0], full[0])
+    assert not torch.equal(bare[1], full[1])

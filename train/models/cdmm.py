@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -9,8 +10,7 @@ from damenet.configs.training import TrainConfig
 from damenet.train.models.backbone import Backbone
 from damenet.train.models.base import LayerBase, ToneEstimator, apply_tone
 from damenet.train.models.light import LightEstimator
-from damenet.train.models.spectrum import RADIUS, FrameFilter, inside_border
-from damenet.train.models.tensors import luma
+from damenet.train.models.spectrum import RADIUS, FrameFilter, inside_border, to_grey
 from damenet.train.models.tokens import Condition, TokenEncoder
 
 
@@ -58,14 +58,10 @@ class CDMM(nn.Module):
         `history` is an earlier frame's tone, and the share of it to keep. A `bordered` crop brings
         `RADIUS` pixels on each side for the frame filter to read, which the result leaves out.
         """
-
-        def each(values: Tensor) -> Tensor:
-            crops = len(degraded) // len(values)
-            return values.repeat_interleave(crops, 0) if crops > 1 else values
-
         embedding = self.embedding_norm(condition.embedding) * self.embedding_gain
         condition = condition._replace(embedding=embedding)
-        mask, stage_vectors = each(condition.mask), each(self.tokens(condition))
+        mask = _for_each_crop(condition.mask, degraded)
+        stage_vectors = _for_each_crop(self.tokens(condition), degraded)
         if self.tone is None:
             base = self.layer(degraded) if self.layer else None
             residual = self.backbone([degraded], stage_vectors, mask)
@@ -74,16 +70,26 @@ class CDMM(nn.Module):
         if history is not None:
             earlier, keep = history
             tone = tone * (1 - keep) + earlier * keep
-        base = apply_tone(degraded, each(tone), window)
-        detail = None
-        if self.filter:
-            assert condition.spectrum is not None
-            grey = luma(base.clamp(-0.5, 1.5))
-            if bordered:
-                base, degraded = inside_border(base), inside_border(degraded)
-            else:
-                grey = F.pad(grey, [RADIUS] * 4, "reflect")
-            detail = self.filter(grey, each(condition.spectrum), mask)
+        base = apply_tone(degraded, _for_each_crop(tone, degraded), window)
+        detail = self._detail(base, condition.spectrum, mask, bordered)
+        if bordered:
+            base, degraded = inside_border(base), inside_border(degraded)
         # The corrected picture has the same range by day and night; the raw one shows what clipped.
         residual = self.backbone([base.clamp(-0.5, 1.5), degraded], stage_vectors, mask, detail)
         return Restoration(base + residual, base, tone)
+
+    def _detail(
+        self, base: Tensor, spectrum: Tensor | None, mask: Tensor, bordered: bool
+    ) -> Tensor | None:
+        if self.filter is None:
+            return None
+        grey = to_grey(base).clamp(-0.5, 1.5)
+        padded = grey if bordered else F.pad(grey, [RADIUS] * 4, "reflect")
+        if spectrum is None:
+            return torch.zeros_like(inside_border(padded))
+        return self.filter(padded, _for_each_crop(spectrum, base), mask)
+
+
+def _for_each_crop(of_frames: Tensor, crops: Tensor) -> Tensor:
+    count = len(crops) // len(of_frames)
+    return of_frames.repeat_interleave(count, 0) if count > 1 else of_frames

@@ -14,13 +14,19 @@ from torch import Tensor, nn
 from damenet.mdur.tasks import FACTORS
 from damenet.train.models.layers import zeroed
 from damenet.train.models.moe import membership
-from damenet.train.models.tensors import MID_GREY, luma, per_channel, spatial_mean
+from damenet.train.models.tensors import MID_GREY, per_channel, spatial_mean
 
 FILTERED_FACTORS = ("blur", "noise", "artifact")
 RADIUS = 8
 _REACH = 14  # the longest lag in the cepstrum, and so the longest motion that shows as a peak
 SPECTRUM_FEATURES = (_REACH + 1) * (2 * _REACH + 1) + 1
 _WIDTH = 192
+
+
+def to_grey(x: Tensor) -> Tensor:
+    """The channels' plain mean, which holds 1.3 dB less sensor noise than their luma does."""
+    blue, green, red = x.split(1, 1)  # ONNX Runtime is slow to reduce over channels
+    return (blue + green + red) * (1 / 3)
 
 
 def _angles(first: Tensor, second: Tensor, period: int) -> Tensor:
@@ -51,7 +57,7 @@ class Cepstrum(nn.Module):
 
     def forward(self, crops: Tensor) -> Tensor:
         with torch.autocast(crops.device.type, enabled=False):  # bfloat16 is noisier than 8 bits
-            grey = luma(crops.flatten(0, 1).float())
+            grey = to_grey(crops.flatten(0, 1).float())
             grey = (grey - per_channel(spatial_mean(grey))).flatten(0, 1)
             real, imaginary = _transform(self.waves, grey)
             amplitudes = (real.abs() + imaginary.abs()).unflatten(0, crops.shape[:2]).mean(1)
@@ -83,7 +89,7 @@ class SpectralProduct(nn.Module):
 
 
 class FrameFilter(nn.Module):
-    """The luma detail to add to a frame. It is zero without blur, noise or compression."""
+    """The grey detail to add to a frame. It is zero without blur, noise or compression."""
 
     basis: Tensor
     is_filtered: Tensor
@@ -98,7 +104,7 @@ class FrameFilter(nn.Module):
         self.register_buffer("is_filtered", membership(FILTERED_FACTORS), persistent=False)
 
     def forward(self, padded: Tensor, spectrum: Tensor, mask: Tensor) -> Tensor:
-        """`padded` is luma, (B, 1, H, W) with `RADIUS` more pixels on every side."""
+        """`padded` is grey, (B, 1, H, W) with `RADIUS` more pixels on every side."""
         x = self.first(torch.cat([spectrum, 3 * mask], 1))
         for layer in self.hidden:
             values, gates = layer(F.layer_norm(x, [_WIDTH])).split(_WIDTH, 1)

@@ -25,7 +25,7 @@ class Condition(NamedTuple):
     embedding: Tensor
     """(B, d)."""
     spectrum: Tensor | None = None
-    """(B, features); read only by the frame filter."""
+    """(B, features); read only by the frame filter, which adds nothing without it."""
 
 
 class SemanticToken(nn.Module):
