@@ -14,6 +14,7 @@ from damenet.mdur.photos import find_photos
 from damenet.train.checkpoint import Checkpoint, load_checkpoint
 from damenet.train.material import Material
 from damenet.train.models.base import apply_tone
+from damenet.train.models.light import LightEstimator
 from damenet.train.models.spectrum import RADIUS, SPECTRUM_FEATURES, Cepstrum, inside_border
 from damenet.train.models.tokens import Condition
 from damenet.train.overviews import OverviewBatches
@@ -208,3 +209,15 @@ def test_a_caller_that_gives_no_spectrum_gets_the_picture_without_the_filter(res
     )
     assert torch.equal(bare[0], full[0])
     assert not torch.equal(bare[1], full[1])
+
+
+def test_a_hazy_sky_keeps_its_colour_under_a_curve_that_tints_the_ground():
+    estimator = LightEstimator(32)
+    with torch.no_grad():
+        estimator.overall.bias[5] = -2  # less blue
+    frame = 0.3 * picture() + 0.3
+    frame[:, :, :16] = 0.8
+    corrected = apply_tone(frame, estimator(frame, condition("haze")))
+    blue_lost = (corrected[0, 1] - corrected[0, 0]) - (frame[0, 1] - frame[0, 0])
+    assert blue_lost[:12].abs().max() < 1e-3
+    assert blue_lost[20:].min() > 0.04

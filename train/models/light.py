@@ -9,12 +9,13 @@ from damenet.train.models.base import BLACK, TONE_SHAPE
 from damenet.train.models.layers import rectified, zeroed
 from damenet.train.models.moe import membership
 from damenet.train.models.statistics import CELL_FEATURES, HISTOGRAM_FEATURES, ThumbnailStatistics
-from damenet.train.models.tensors import per_channel, spatial_mean
+from damenet.train.models.tensors import luma, per_channel, spatial_mean
 from damenet.train.models.tokens import Condition
 
 _WIDTH = 48
 _SCENE_WIDTH = 160
 _BLOCKS = 3
+_HAZE = FACTORS.index("haze")
 _RELATIVE_FEATURES = 12
 
 
@@ -75,7 +76,9 @@ class LightEstimator(nn.Module):
             for members in (self.is_global, self.is_uneven)
         )
         overall = 0.2 * per_channel(self.overall(scene)) * switch
-        return _curve(thumbnail, overall, 0.05 * self.maps(grid) * uneven)
+        tone = _curve(thumbnail, overall, 0.05 * self.maps(grid) * uneven)
+        hazy = per_channel(condition.mask[:, _HAZE : _HAZE + 1])
+        return _with_sky_kept(tone, thumbnail, hazy)
 
     def _read(self, thumbnail: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Features of each grid cell and of the scene, both absolute and relative to the frame.
@@ -124,3 +127,21 @@ def _curve(thumbnail: Tensor, overall: Tensor, maps: Tensor) -> Tensor:
     gain = scale * stretch * thickness
     offset = scale * (mean + stretch * (veil * (1 - thickness) - colour)) - BLACK
     return torch.cat([gain, offset, exponent.expand(-1, -1, *TONE_SHAPE[1:])], 1)
+
+
+def _with_sky_kept(tone: Tensor, thumbnail: Tensor, hazy: Tensor) -> Tensor:
+    """In haze, cells that come out bright and featureless keep their colour. Luma is unchanged.
+
+    Real haze is blue nearby and white far off, so a curve that suits the ground would tint the sky.
+    """
+    gain, offset, exponent = tone.split([3, 3, 1], 1)
+    cell = thumbnail.shape[2] // TONE_SHAPE[1]
+    before = F.avg_pool2d(thumbnail, cell)
+    after = gain * ((before + BLACK).log() * exponent).exp() + offset
+    grey = luma(thumbnail)
+    steps = F.pad(grey[..., 1:] - grey[..., :-1], (0, 1)).abs()
+    texture = F.avg_pool2d(steps, cell) * gain[:, 1:2]
+    sky = ((luma(after) - 0.35) / 0.15).clamp(0, 1) * ((0.04 - texture) / 0.025).clamp(0, 1)
+    dimming = (luma(after) / (luma(before) + BLACK)).clamp(0, 1)
+    change = (after - luma(after)) - (before - luma(before)) * dimming
+    return torch.cat([gain, offset - hazy * sky * change, exponent], 1)
