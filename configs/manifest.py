@@ -12,7 +12,7 @@ from damenet.errors import DamenetError
 from damenet.files import replacing
 from damenet.mdur.tasks import FACTORS
 
-BUNDLE_VERSION = 1
+BUNDLE_VERSION = 2  # format 1 lacks only `training[].part` and the graphs' `spectrum`
 MANIFEST_NAME = "manifest.json"
 
 Precision = Literal["fp32", "fp16", "int8"]
@@ -83,7 +83,7 @@ class EngineRecord(Settings):
 
 
 class Manifest(Settings):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     profile: str
     precision: Precision
     factors: tuple[str, ...] = FACTORS
@@ -121,12 +121,12 @@ def load_manifest(bundle: Path) -> Manifest:
     except ValueError as error:
         raise DamenetError(f"{path} is not valid JSON: {error}") from error
     version = values.get("format_version") if isinstance(values, dict) else None
-    if version != BUNDLE_VERSION:
+    if version not in range(1, BUNDLE_VERSION + 1):
         raise DamenetError(
-            f"{path} has format {version}, and this release reads format {BUNDLE_VERSION}: "
+            f"{path} has format {version}, and this release reads formats up to {BUNDLE_VERSION}: "
             "upgrade damenet, or export the bundle again"
         )
-    return validated(Manifest, values, str(path))
+    return validated(Manifest, values | {"format_version": BUNDLE_VERSION}, str(path))
 
 
 def describe_file(path: Path) -> GraphFile:

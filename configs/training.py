@@ -98,7 +98,7 @@ class RestorerConfig(Settings):
     @property
     def size_multiple(self) -> int:
         spans = (s * w for s, w in zip(self.stage_scales, self.stage_windows, strict=True))
-        return math.lcm(4, self.stride * math.lcm(*spans))
+        return math.lcm(8 if self.frame_filter else 4, self.stride * math.lcm(*spans))
 
 
 class DataConfig(Settings):
@@ -201,11 +201,15 @@ class TrainConfig(Settings):
             raise ValueError(
                 "data.frame_hw is smaller than stage2.crop_size or perceiver.crop_size"
             )
-        if self.tone_stage and not self.restorer.haze_map:
-            raise ValueError("tone_stage needs restorer.haze_map: true")
-        if self.filter_stage and not self.restorer.frame_filter:
-            raise ValueError("filter_stage needs restorer.frame_filter: true")
         return self
+
+    @property
+    def own_stages(self) -> tuple[str, ...]:
+        """Of `tone_stage` and `filter_stage`, those that are given and whose part is not off."""
+        parts = {"tone_stage": self.restorer.haze_map, "filter_stage": self.restorer.frame_filter}
+        if "no_dual_branch" in self.ablations:
+            return ()
+        return tuple(name for name, on in parts.items() if getattr(self, name) and on is not False)
 
 
 def load_config(source: str | Path, overrides: Sequence[str] = ()) -> TrainConfig:

@@ -16,6 +16,7 @@ from damenet.runtime.letterbox import NO_BARS, Bars, find_bars
 from damenet.runtime.tiling import Tile, map_tiles
 
 _NO_TONE = np.zeros((1, 7, 8, 8), np.float32)
+_NO_SPECTRUM = np.zeros((1, 436), np.float32)
 
 
 class NotFiniteError(DamenetError):
@@ -114,7 +115,8 @@ def restorer_inputs(
         "window": np.array([tile.window], np.float32),
         "earlier_tone": _NO_TONE if earlier_tone is None else earlier_tone,
         "keep": np.full((1, 1, 1, 1), 0.0 if earlier_tone is None else keep, np.float32),
-    } | ({} if perception.spectrum is None else {"spectrum": perception.spectrum[None]})
+        "spectrum": _NO_SPECTRUM if perception.spectrum is None else perception.spectrum[None],
+    }
 
 
 def _check_finite(network: str, *outputs: Floats) -> None:

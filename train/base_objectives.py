@@ -1,7 +1,7 @@
 """The stages that train one part of the base branch alone.
 
 Each part decides one thing for a whole frame, so it needs many frames and none of the backbone's
-cost: alone, it sees ten times as many in a minute as it would in stage II.
+cost: alone, it sees about ten times as many in a minute as it would in stage II.
 """
 
 import torch
@@ -32,6 +32,7 @@ class ToneObjective(Objective):
         assert model.config.tone_stage
         assert model.restorer.tone
         self.settings, self.tone = model.config.tone_stage, model.restorer.tone
+        self.tone.requires_grad_(True)  # stage II may have been set up to hold it
 
     def forward(self, batch: Batch) -> Outcome:
         thumbnail, twin, clean = (from_frames(batch[k]) for k in ("thumbnail", "twin", "clean"))
@@ -56,6 +57,7 @@ class FilterObjective(Objective):
         assert model.restorer.filter
         assert model.perceiver.spectrum
         self.settings, self.filter = model.config.filter_stage, model.restorer.filter
+        self.filter.requires_grad_(True)
         self.spectrum = model.perceiver.spectrum
 
     def forward(self, batch: Batch) -> Outcome:

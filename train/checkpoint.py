@@ -19,7 +19,7 @@ from damenet.train.models.damenet import DameNet
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2  # format 1 lacks only keys whose defaults keep its meaning
 CHECKPOINT_NAME = "checkpoint.safetensors"
 
 
@@ -76,10 +76,10 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
             facts = json.loads((file.metadata() or {}).get("damenet", "{}"))
             if facts.get("kind") != kind:
                 raise DamenetError(f"{path} is not a damenet {kind}")
-            if facts["version"] != CHECKPOINT_VERSION:
+            if facts["version"] not in range(1, CHECKPOINT_VERSION + 1):
                 raise DamenetError(
                     f"{path} has format {facts['version']}, and this release reads "
-                    f"format {CHECKPOINT_VERSION}: upgrade damenet"
+                    f"formats up to {CHECKPOINT_VERSION}: upgrade damenet"
                 )
             return {name: file.get_tensor(name) for name in file.keys()}, facts  # noqa: SIM118
     except (SafetensorError, json.JSONDecodeError) as error:

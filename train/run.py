@@ -17,6 +17,7 @@ from damenet.errors import DamenetError
 from damenet.train.base_objectives import FilterObjective, ToneObjective
 from damenet.train.checkpoint import Checkpoint
 from damenet.train.material import Material
+from damenet.train.models.damenet import DameNet
 from damenet.train.monitor import Monitor
 from damenet.train.objectives import Objective, PerceiverObjective, RestorerObjective
 from damenet.train.stage import Stage
@@ -24,6 +25,10 @@ from damenet.train.start import starting_state
 from damenet.train.state import RunState
 
 log = logging.getLogger(__name__)
+_OWN_STAGES: dict[str, type[Objective]] = {
+    "tone_stage": ToneObjective,
+    "filter_stage": FilterObjective,
+}
 
 
 def train(
@@ -39,13 +44,15 @@ def train(
     if state.stage == len(stages):
         log.info("it had finished already: to train it further, give it as --init to a new run")
         return state.checkpoint
+    model = state.checkpoint.model
+    wanted = [kind for kind in stages[state.stage :] if kind(model).settings.steps]
+    to_run = [kind for kind in wanted if material.photos or kind is RestorerObjective]
+    _check_held_parts(model, to_run)
     with _claimed(run, config) if accelerator.is_main_process else nullcontext():
         for kind in stages[state.stage :]:
-            model = state.checkpoint.model
-            wanted = kind(model).settings.steps > 0
-            if wanted and kind is not RestorerObjective and not material.photos:
+            if kind in wanted and kind not in to_run:
                 log.info("pairs train only the restorer: the %s stays as it is", kind.title())
-            elif wanted:
+            elif kind in to_run:
                 curves = run / "tensorboard" / kind.title()
                 with closing(Monitor(curves, model, held_out, accelerator)) as monitor:
                     Stage(kind, state, material, accelerator).run(run, monitor)
@@ -58,9 +65,24 @@ def train(
 
 
 def _stages(config: TrainConfig) -> list[type[Objective]]:
-    own = ((ToneObjective, config.tone_stage), (FilterObjective, config.filter_stage))
-    base = [kind for kind, stage in own if stage and "no_dual_branch" not in config.ablations]
-    return [PerceiverObjective, *base, RestorerObjective]
+    on = {"tone_stage": config.restorer.haze_map, "filter_stage": config.restorer.frame_filter}
+    own = [_OWN_STAGES[name] for name in config.own_stages if on[name]]
+    return [PerceiverObjective, *own, RestorerObjective]
+
+
+def _check_held_parts(model: DameNet, to_run: list[type[Objective]]) -> None:
+    """A part whose last layer is still zero does nothing, and held, it would never learn to."""
+    if not (model.config.stage2.hold_base and RestorerObjective in to_run):
+        return
+    last_layers = {"tone": "tone.overall.weight", "filter": "filter.response.weight"}
+    weights = model.restorer.state_dict()
+    for part, name in last_layers.items():
+        if name in weights and not weights[name].any() and all(k.part != part for k in to_run):
+            raise DamenetError(
+                f"the restorer's {part} is untrained, stage2.hold_base holds it, and no "
+                f"{part}_stage will run (it needs steps, clean photos and its part switched on): "
+                "give it those, or set stage2.hold_base=false"
+            )
 
 
 def _accelerator(config: TrainConfig) -> Accelerator:

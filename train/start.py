@@ -105,6 +105,9 @@ def _regrown(old: DameNet, new: DameNet) -> dict[str, Tensor]:
         for part, prefix in _BASE_PARTS.items()
         if bool(getattr(old.config.restorer, part)) != bool(getattr(new.config.restorer, part))
     )
+    for prefix in switched:
+        if any(name.startswith(prefix) for name in weights):
+            log.warning("the restorer's %s starts anew", prefix.split(".")[1])
     # The frame filter's detail is the stem's last input.
     more = weights[_STEM].shape[1] - inherited[_STEM].shape[1]
     inherited[_STEM] = F.pad(inherited[_STEM], (0, 0, 0, 0, 0, more))

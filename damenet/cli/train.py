@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--config",
-        help="edge (default), finetune (default with --init), edge-all, paper or a YAML file",
+        help="edge (default), finetune (default with --init), edge-all, edge-full, paper or a file",
     )
     add(
         "--set",
@@ -58,9 +58,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     source = arguments.config or ("finetune" if arguments.init else "edge")
     config = load_config(source, arguments.set)
-    if arguments.minutes is not None:
-        config = load_config(source, [*arguments.set, *_budget(config, arguments.minutes)])
+    if arguments.minutes is not None and not arguments.minutes > 0:
+        raise DamenetError(f"--minutes must be above 0, not {arguments.minutes}")
     material, held_out = gather(arguments.input, arguments.validation)
+    if arguments.minutes:
+        names = ("stage1", *config.own_stages, "stage2") if material.photos else ("stage2",)
+        config = load_config(source, [*arguments.set, *_budget(config, names, arguments.minutes)])
     log.info("training on %s; validating on %s", material, held_out)
     if not material.photos and not arguments.init:
         raise DamenetError(
@@ -77,10 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _budget(config: TrainConfig, minutes: float) -> list[str]:
-    if not minutes > 0:
-        raise DamenetError(f"--minutes must be above 0, not {minutes}")
-    stages = {name: getattr(config, name) for name in _TIME_SHARES}
-    shares = {name: _TIME_SHARES[name] for name, stage in stages.items() if stage and stage.steps}
+def _budget(config: TrainConfig, stages: tuple[str, ...], minutes: float) -> list[str]:
+    shares = {name: _TIME_SHARES[name] for name in stages if getattr(config, name).steps}
     total = sum(shares.values())
     return [f"{name}.minutes={minutes * share / total}" for name, share in shares.items()]

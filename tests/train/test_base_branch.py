@@ -99,8 +99,8 @@ def test_the_cepstrum_dips_at_the_length_and_direction_of_motion(across, down):
 
 def test_a_bordered_crop_is_filtered_as_it_would_be_inside_the_frame(restorer):
     grey = picture(80, 80, 1)
-    part = detail(restorer, grey[..., 16 : 48 + 2 * RADIUS, 16 : 48 + 2 * RADIUS], "blur")
-    torch.testing.assert_close(part, detail(restorer, grey, "blur")[..., 16:48, 16:48])
+    part = detail(restorer, grey[..., 16 : 48 + 2 * RADIUS, 16 : 48 + 2 * RADIUS], "noise")
+    torch.testing.assert_close(part, detail(restorer, grey, "noise")[..., 16:48, 16:48])
 
 
 def test_each_crop_of_a_batch_gets_its_own_scenes_condition(restorer):
@@ -188,17 +188,25 @@ def test_without_the_dual_branch_there_is_no_base_to_train(material, tmp_path):
     assert [record.part for record in result.history] == [None, None]
 
 
-@pytest.mark.parametrize(
-    ("settings", "named"),
-    [
-        (OWN_STAGES[:1], "haze_map"),
-        (OWN_STAGES[1:], "frame_filter"),
-        ([*FULL_BASE, "restorer.base=layer"], "base: tone"),
-    ],
-)
-def test_a_part_without_what_it_needs_is_refused(settings, named):
-    with pytest.raises(DamenetError, match=named):
-        tiny_config(*settings)
+def test_the_parts_need_the_tone_base():
+    with pytest.raises(DamenetError, match="base: tone"):
+        tiny_config(*FULL_BASE, "restorer.base=layer")
+
+
+@pytest.mark.parametrize(("off", "parts"), [("haze_map", ["filter"]), ("frame_filter", ["tone"])])
+def test_a_part_that_is_switched_off_takes_its_stage_with_it(material, tmp_path, off, parts):
+    config = tiny_config(*OWN_STAGES, f"restorer.{off}=false")
+    start = saved(tiny_model(*FULL_BASE), tmp_path)
+    result = train(config, material, material, tmp_path / "run", start)
+    assert [record.part for record in result.history if record.part] == parts
+
+
+@pytest.mark.parametrize("part", ["tone", "filter"])
+def test_a_new_part_that_nothing_would_train_is_refused(material, tmp_path, part):
+    config = tiny_config(*FULL_BASE, *OWN_STAGES, "stage2.hold_base=true", f"{part}_stage.steps=0")
+    with pytest.raises(DamenetError, match=f"{part} is untrained"):
+        train(config, material, material, tmp_path / "run", saved(tiny_model(), tmp_path))
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_caller_that_gives_no_spectrum_gets_the_picture_without_the_filter(restorer):

@@ -274,6 +274,6 @@ def test_damaged_foreign_and_newer_checkpoints_are_named(start):
     save_file(tensors, start)
     with pytest.raises(DamenetError, match="not a damenet checkpoint"):
         load_checkpoint(start)
-    save_file(tensors, start, {"damenet": '{"kind": "checkpoint", "version": 2}'})
+    save_file(tensors, start, {"damenet": '{"kind": "checkpoint", "version": 3}'})
     with pytest.raises(DamenetError, match="upgrade damenet"):
         load_checkpoint(start)

@@ -116,7 +116,7 @@ class Backbone(nn.Module):
     """Predicts the residual (B, 3, H, W).
 
     With `filtered` it also reads the frame filter's detail, and decides how much of it each place
-    gets: the filter is made for the whole frame, and would ring round whatever is already sharp.
+    gets: the filter is made for the whole frame, and suits some places better than others.
     """
 
     def __init__(

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -10,7 +9,13 @@ from damenet.configs.training import TrainConfig
 from damenet.train.models.backbone import Backbone
 from damenet.train.models.base import LayerBase, ToneEstimator, apply_tone
 from damenet.train.models.light import LightEstimator
-from damenet.train.models.spectrum import RADIUS, FrameFilter, inside_border, to_grey
+from damenet.train.models.spectrum import (
+    RADIUS,
+    SPECTRUM_FEATURES,
+    FrameFilter,
+    inside_border,
+    to_grey,
+)
 from damenet.train.models.tokens import Condition, TokenEncoder
 
 
@@ -85,8 +90,7 @@ class CDMM(nn.Module):
             return None
         grey = to_grey(base).clamp(-0.5, 1.5)
         padded = grey if bordered else F.pad(grey, [RADIUS] * 4, "reflect")
-        if spectrum is None:
-            return torch.zeros_like(inside_border(padded))
+        spectrum = mask.new_zeros(1, SPECTRUM_FEATURES) if spectrum is None else spectrum
         return self.filter(padded, _for_each_crop(spectrum, base), mask)
 
 

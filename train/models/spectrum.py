@@ -21,6 +21,8 @@ RADIUS = 8
 _REACH = 14  # the longest lag in the cepstrum, and so the longest motion that shows as a peak
 SPECTRUM_FEATURES = (_REACH + 1) * (2 * _REACH + 1) + 1
 _WIDTH = 192
+_BLUR, _NOISE = FACTORS.index("blur"), FACTORS.index("noise")
+_PLAUSIBLE, _RINGING = 0.14, 0.22  # chosen on the training photos: they cost blur about 0.1 dB
 
 
 def to_grey(x: Tensor) -> Tensor:
@@ -89,7 +91,10 @@ class SpectralProduct(nn.Module):
 
 
 class FrameFilter(nn.Module):
-    """The grey detail to add to a frame. It is zero without blur, noise or compression."""
+    """The grey detail to add to a frame.
+
+    It is zero without blur, noise or compression, and for a spectrum of zeros, which means none.
+    """
 
     basis: Tensor
     is_filtered: Tensor
@@ -110,10 +115,29 @@ class FrameFilter(nn.Module):
             values, gates = layer(F.layer_norm(x, [_WIDTH])).split(_WIDTH, 1)
             x = x + values * F.gelu(gates)
         switch = (mask * self.is_filtered).amax(1, keepdim=True)
-        response = 0.1 * self.response(x) * switch
+        measured = (1e3 * spectrum.abs().amax(1, keepdim=True)).clamp(max=1)
+        response = 0.1 * self.response(x) * switch * measured
         with torch.autocast(x.device.type, enabled=False):  # the taps must sum to zero
             taps = (response.float() @ self.basis).view(-1, 1, 2 * RADIUS + 1, 2 * RADIUS + 1)
-        return self.apply_taps(padded - MID_GREY, taps)
+        detail = self.apply_taps(padded - MID_GREY, taps)
+        # Noise keeps the filter mild, and what it removes then may be large with good reason.
+        bold = per_channel(mask[:, _BLUR : _BLUR + 1] * (1 - mask[:, _NOISE : _NOISE + 1]))
+        return detail * _trust(detail, inside_border(padded), bold)
+
+
+def _trust(detail: Tensor, grey: Tensor, bold: Tensor) -> Tensor:
+    """1 where the detail is in scale with the contrast round it, and 0 where it is far larger.
+
+    There the picture was not blurred: it is an overlay or a followed subject, and would ring.
+    """
+
+    def nearby(blocks: Tensor) -> Tensor:
+        return F.avg_pool2d(blocks, 3, 1, 1, count_include_pad=False)
+
+    contrast = nearby(F.max_pool2d(grey, RADIUS) + F.max_pool2d(-grey, RADIUS))
+    ratio = nearby(F.avg_pool2d(detail.abs(), RADIUS)) / (contrast + 0.2) * bold
+    trust = ((_RINGING - F.max_pool2d(ratio, 3, 1, 1)) / (_RINGING - _PLAUSIBLE)).clamp(0, 1)
+    return F.interpolate(trust, scale_factor=float(RADIUS), mode="bilinear")
 
 
 def _even_kernels() -> Tensor:
