@@ -98,7 +98,7 @@ class BlockProduct(nn.Module):
     """For the frame filter, at any size: its taps as one matrix product over 8 x 8 blocks.
 
     A block of the result depends on 3 x 3 blocks of the padded picture. The taps differ for each
-    frame, and a matrix product is the one place where every TensorRT takes computed weights.
+    frame, and TensorRT 10.3 is unproven with a convolution whose kernel is computed.
     """
 
     places: Tensor

@@ -18,7 +18,7 @@ _GREY = np.full((1, 3), 1 / 3)
 
 
 class _BusyPool(PhotoPool):
-    size, uses = 128, 24
+    size, uses = 48, 24
 
 
 class FilterBatches(Batches):
