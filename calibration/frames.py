@@ -69,11 +69,14 @@ def pick_frames(source: Path, model: Model) -> CalibrationSet:
 
 
 def probes() -> list[Sample]:
-    """A grey ramp and a night frame, where a bias or banding from rounding shows most."""
+    """A grey ramp, a night frame and a clipped sky, where a bias or banding from rounding shows most."""
     ramp = np.linspace(0, 255, FRAME_HW[1])[None, :, None] + np.zeros((FRAME_HW[0], 1, 3))
     night = ramp * (16 / 255) + np.random.default_rng(0).uniform(0, 4, ramp.shape)
     ramp_bgr, night_bgr = (each.round().astype(np.uint8) for each in (ramp, night))
     ramps = [
         Sample(ramp_bgr, ramp_bgr, (factor,)) for factor in ("noise", "artifact", *GLOBAL_FACTORS)
     ]
-    return [*ramps, Sample(night_bgr, ramp_bgr, ("low_light",))]
+    glare_bgr = night_bgr * np.uint8(11)
+    glare_bgr[: 2 * FRAME_HW[0] // 3] = 255
+    glare = Sample(glare_bgr, glare_bgr // 2, ("over_exposure",))
+    return [*ramps, Sample(night_bgr, ramp_bgr, ("low_light",)), glare]

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _WORST_TASK_RATIO = 7 / 3  # one task may lose 0.7 dB where the mean may lose 0.3
 _PROBE_LEVELS = 1.0
+_GLARE_WEIGHT = 0.3  # in the ranking, for each level of tint
 
 
 @dataclass(frozen=True)
@@ -97,18 +98,25 @@ class RestorerHarm:
         ]
         self.perceptions = [quantised.perceive(sample.frame) for sample in self.samples]
         # The single factors come first. They give the best pictures, where rounding shows most.
-        self.unrounded = self._restored({}, min(len(FACTORS), len(self.degraded)))
+        self.quick = [*range(min(len(FACTORS), len(self.degraded))), -1]
+        self.unrounded = self._restored({}, self.quick)
         self.losses: dict[frozenset[str], Loss] = {}
 
     def added_error(self, layers: Layers) -> float:
         """A quick figure for ranking: rounding's squared error, relative to the model's own."""
-        pairs = zip(self._restored(layers, len(self.unrounded)), self.unrounded, strict=True)
-        return sum(10 ** ((self.exact_db[i] - psnr(*pair)) / 10) for i, pair in enumerate(pairs))
+        *frames, glare = self._restored(layers, self.quick)
+        pairs = zip(frames, self.unrounded, strict=False)
+        error = sum(10 ** ((self.exact_db[i] - psnr(*pair)) / 10) for i, pair in enumerate(pairs))
+        # Over a clipped sky every pixel rounds the same way, so the error adds up to a tint.
+        shift = np.abs(glare.mean((0, 1)) - self.unrounded[-1].mean((0, 1))).max()
+        return error + _GLARE_WEIGHT * float(shift)
 
     def loss(self, layers: Layers) -> Loss:
         key = frozenset(layers)
         if key not in self.losses:
-            loss = self.losses[key] = self._measure(self._restored(layers, len(self.samples)))
+            loss = self.losses[key] = self._measure(
+                self._restored(layers, range(len(self.samples)))
+            )
             log.info(
                 "%d layers in INT8 lose %.2f dB on average and %.2f dB on the worst task, and "
                 "shift colour by %.2f levels",
@@ -126,11 +134,13 @@ class RestorerHarm:
         banding = max(_tallest_step(frames[i]) - _tallest_step(self.exact[i]) for i in probed)
         return Loss(float(np.mean(by_task)), max(by_task), float(np.abs(shifts).max()), banding)
 
-    def _restored(self, layers: Layers, count: int) -> list[Frame]:
+    def _restored(self, layers: Layers, which: Sequence[int]) -> list[Frame]:
         model = self.masters.quantised("restorer", layers)
         return [
-            model.restore(sample.frame, perception, task_mask(sample.task))
-            for sample, perception in zip(self.samples[:count], self.perceptions, strict=False)
+            model.restore(
+                self.samples[i].frame, self.perceptions[i], task_mask(self.samples[i].task)
+            )
+            for i in which
         ]
 
 

@@ -7,6 +7,7 @@ from damenet.calibration.costs import graph_costs
 from damenet.calibration.frames import pick_frames
 from damenet.calibration.ranges import best_scale
 from damenet.calibration.thresholds import fit_thresholds
+from damenet.cli.main import main
 from damenet.configs.manifest import load_manifest
 from damenet.export.precision import convert_bundle
 from damenet.mdur.tasks import FACTORS, TASKS, task_mask
@@ -95,3 +96,7 @@ def test_costs_match_a_count_by_hand():
     )
     assert (costs.multiply_adds, costs.layers) == (8 * 10 * 20 * 27, 1)
     assert costs.bytes_moved == 4 * (3 * 12 * 22 + 8 * 27 + 8 * 10 * 20)
+
+
+def test_parity_on_its_own_frames_passes_with_their_clipped_sky(int8_bundle):
+    assert main(["parity", f"--model={int8_bundle}"]) == 0
