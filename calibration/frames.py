@@ -69,7 +69,7 @@ def pick_frames(source: Path, model: Model) -> CalibrationSet:
 
 
 def probes() -> list[Sample]:
-    """A grey ramp, a night frame and a clipped sky, where a bias or banding from rounding shows most."""
+    """A grey ramp, a night frame and a clipped sky, where rounding shows most as bias or bands."""
     ramp = np.linspace(0, 255, FRAME_HW[1])[None, :, None] + np.zeros((FRAME_HW[0], 1, 3))
     night = ramp * (16 / 255) + np.random.default_rng(0).uniform(0, 4, ramp.shape)
     ramp_bgr, night_bgr = (each.round().astype(np.uint8) for each in (ramp, night))
