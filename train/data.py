@@ -14,7 +14,16 @@ from damenet.mdur import views
 from damenet.mdur.arrays import Floats, Frame
 from damenet.mdur.degrade import degrade
 from damenet.mdur.photos import Photo
-from damenet.mdur.tasks import CLEAN, GLOBAL_FACTORS, MIXES, SEEN, Task, task_label, task_mask
+from damenet.mdur.tasks import (
+    CLEAN,
+    FACTORS,
+    GLOBAL_FACTORS,
+    MIXES,
+    SEEN,
+    Task,
+    task_label,
+    task_mask,
+)
 from damenet.train.material import Material
 from damenet.train.models.spectrum import RADIUS
 from damenet.train.scenes import cut_frame, punchy
@@ -23,6 +32,7 @@ Batch = dict[str, Tensor]
 Sample = dict[str, Floats]
 
 _LONGEST_SIDE = 2048
+_MASK_ERRORS = 0.08
 _SUNLIT_SHARE = 0.08  # bright with deep shadows: easily mistaken for over-exposure
 
 
@@ -90,6 +100,17 @@ class Batches(Dataset[Batch]):
     def draw_tasks(self, count: int, rng: Generator) -> list[Task]:
         count = min(count, len(self.tasks))
         return [self.tasks[i] for i in rng.choice(len(self.tasks), count, False, self.task_shares)]
+
+
+def mask_with_errors(task: Task, factors: Sequence[str], rng: Generator) -> Floats:
+    """The task's mask, with one bit of `factors` wrong now and then, and always if it has none.
+
+    A part that acts on those factors then learns to follow the picture, and not the mask alone.
+    """
+    mask = task_mask(task)
+    if rng.random() < _MASK_ERRORS or not set(task) & set(factors):
+        mask[FACTORS.index(rng.choice(factors))] += 1
+    return mask % 2
 
 
 class PerceiverBatches(Batches):

@@ -11,11 +11,10 @@ from damenet.mdur import views
 from damenet.mdur.arrays import Floats, Frame
 from damenet.mdur.camera import to_floats, to_frame
 from damenet.mdur.degrade import Step, plan
-from damenet.mdur.tasks import FACTORS, GLOBAL_FACTORS, Task, task_mask
-from damenet.train.data import Batches, PhotoPool, Sample
+from damenet.mdur.tasks import GLOBAL_FACTORS, Task
+from damenet.train.data import Batches, PhotoPool, Sample, mask_with_errors
 from damenet.train.scenes import graded
 
-_MASK_ERRORS = 0.08
 _SHUFFLES = 16
 
 
@@ -52,7 +51,7 @@ class OverviewBatches(Batches):
             "thumbnail": to_frame(seen[0]),
             "twin": to_frame(twin[1::3, 1::3]),
             "clean": neighbours[0][1::3, 1::3].copy(),
-            "mask": _as_perceived(task, rng),
+            "mask": mask_with_errors(task, GLOBAL_FACTORS, rng),
         }
 
     def _neighbours(self, position: int, count: int, rng: Generator) -> list[Frame]:
@@ -96,11 +95,3 @@ def _shuffle(size: int, seed: int) -> list[NDArray[np.int16]]:
     order = np.random.default_rng(seed).permutation(size * size)
     orders = (each.reshape(size, size) for each in (order, order.argsort()))
     return [np.dstack([each % size, each // size]).astype(np.int16) for each in orders]
-
-
-def _as_perceived(task: Task, rng: Generator) -> Floats:
-    """The task's mask, now and then with a wrong bit, so that the curve follows the picture."""
-    mask = task_mask(task)
-    if rng.random() < _MASK_ERRORS or not set(task) & set(GLOBAL_FACTORS):
-        mask[FACTORS.index(rng.choice(GLOBAL_FACTORS))] += 1
-    return mask % 2

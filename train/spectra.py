@@ -7,13 +7,12 @@ from numpy.random import Generator
 from damenet.mdur import views
 from damenet.mdur.camera import jpeg, to_floats, to_frame
 from damenet.mdur.degrade import plan
-from damenet.mdur.tasks import FACTORS, Task, task_mask
-from damenet.train.data import Batches, PhotoPool, Sample
+from damenet.mdur.tasks import Task
+from damenet.train.data import Batches, PhotoPool, Sample, mask_with_errors
 from damenet.train.models.spectrum import FILTERED_FACTORS
 from damenet.train.scenes import cut_frame
 
 _FRAME_HW = (128, 192)
-_MASK_ERRORS = 0.08
 _GREY = np.full((1, 3), 1 / 3)
 
 
@@ -42,13 +41,10 @@ class FilterBatches(Batches):
         frame = to_frame(seen)
         if rng.random() < 0.5 * data.wide_share:  # real blur arrives compressed
             frame = jpeg(frame, int(rng.integers(65, 96)))
-        mask = task_mask(task)
-        if rng.random() < _MASK_ERRORS or not set(task) & set(FILTERED_FACTORS):
-            mask[FACTORS.index(rng.choice(FILTERED_FACTORS))] += 1
         grey, twin_grey = (cv2.transform(x, _GREY) for x in (to_floats(frame), twin))
         return {
             "crops": views.crops(frame, size, self.config.stage2.perceiver_crops),
             "grey": grey[None],
             "twin": twin_grey[None],
-            "mask": mask % 2,
+            "mask": mask_with_errors(task, FILTERED_FACTORS, rng),
         }
