@@ -3,7 +3,7 @@
 from setuptools import find_packages, setup
 
 FOLDERS = ["train", "export", "runtime", "calibration", "configs"]
-OWN = ["damenet", "damenet.cli", "damenet.evaluation", "damenet.mdur", "damenet.weights"]
+OWN = find_packages(include=["damenet", "damenet.*"])
 found = find_packages(include=FOLDERS + [f"{folder}.*" for folder in FOLDERS])
 
 setup(

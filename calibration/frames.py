@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from damenet.runtime.model import Model
 from tqdm import tqdm
 
-from damenet.mdur.arrays import Frame
+from damenet.core.frames import Frame
+from damenet.core.photos import find_photos
+from damenet.core.views import random_window
 from damenet.mdur.degrade import degrade
-from damenet.mdur.photos import find_photos
 from damenet.mdur.tasks import CLEAN, FACTORS, GLOBAL_FACTORS, TASKS, Task
-from damenet.mdur.views import random_window
-from damenet.runtime.model import Model
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+from damenet.calibration.editing import with_nodes
 from onnx import helper, numpy_helper
 
-from damenet.calibration.editing import with_nodes
-from damenet.mdur.arrays import Floats
+from damenet.core.frames import Floats
 
 LEVELS = 127
 _SMALLEST_SCALE = float(np.finfo(np.float16).tiny)

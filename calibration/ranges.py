@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
-from tqdm import tqdm
-
 from damenet.calibration.editing import picture_tensors, with_nodes
 from damenet.calibration.qdq import LEVELS, Int8Layer, Layers
 from damenet.calibration.trial import TrialBackend
-from damenet.configs.manifest import Manifest, Network
-from damenet.mdur.arrays import Floats, Frame
 from damenet.runtime.backends.base import Tensors
 from damenet.runtime.model import Model
+from tqdm import tqdm
+
+from damenet.bundle.manifest import Manifest, Network
+from damenet.core.frames import Floats, Frame
 
 _VALUES_PER_FRAME = 4096
 

@@ -4,14 +4,14 @@ import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
-from tqdm import tqdm
-
 from damenet.calibration.costs import graph_costs
 from damenet.calibration.frames import FRAME_HW, CalibrationSet, probes
 from damenet.calibration.harm import Masters, PerceiverHarm, RestorerHarm
 from damenet.calibration.qdq import Layers
 from damenet.calibration.ranges import measure_ranges
-from damenet.configs.manifest import Network
+from tqdm import tqdm
+
+from damenet.bundle.manifest import Network
 from damenet.errors import DamenetError
 
 log = logging.getLogger(__name__)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from damenet.mdur.arrays import Floats
-from damenet.mdur.tasks import FACTORS
+from damenet.core.factors import FACTORS
+from damenet.core.frames import Floats
 
 _CANDIDATES = np.linspace(0.2, 0.8, 13).round(2)
 

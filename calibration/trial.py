@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 import onnx
 import onnxruntime
-
-from damenet.configs.manifest import Manifest, Network
 from damenet.runtime.backends.base import Backend, Tensors
+
+from damenet.bundle.manifest import Manifest, Network
 
 
 class TrialBackend(Backend):

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
-from damenet.configs.loading import Settings, read_yaml, validated
+from damenet.core.settings import Settings, read_yaml, validated
 from damenet.errors import DamenetError
 
 

@@ -15,9 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-from damenet.configs.loading import Settings, parse_yaml, read_yaml, validated
+from damenet.core.factors import FACTORS
+from damenet.core.settings import Settings, parse_yaml, read_yaml, validated
 from damenet.errors import DamenetError
-from damenet.mdur.tasks import FACTORS
 
 CONFIG_VERSION = 1
 PROFILES = Path(__file__).parent / "profiles"

@@ -1,9 +1,11 @@
 """Restore drone video on board. `Restorer` and `open_source` are the whole API."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from damenet.errors import DamenetError
+from damenet.layout import Finder
 
 if TYPE_CHECKING:
     from damenet.runtime.restorer import Restorer, Result
@@ -11,6 +13,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["DamenetError", "Restorer", "Result", "open_source"]
+
+sys.meta_path.insert(0, Finder())
 
 _HOMES = {"Restorer": "restorer", "Result": "restorer", "open_source": "sources"}
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import onnx
 import onnxslim
 import torch
-
-from damenet.configs.manifest import Graphs, Manifest, Network, SizeRule, Views, describe_file
 from damenet.export.fft import without_fft
 from damenet.export.graphs import Graph, PerceiverGraph, RestorerGraph, size_rule
-from damenet.mdur.tasks import FACTORS
 from damenet.train.checkpoint import Checkpoint
+
+from damenet.bundle.manifest import Graphs, Manifest, Network, SizeRule, Views, describe_file
+from damenet.core.factors import FACTORS
 
 OPSET = 19
 

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from damenet.runtime.backends import nvidia
 from tqdm import tqdm
 
-from damenet.configs.manifest import (
+from damenet.bundle.manifest import (
     NETWORKS,
     EngineRecord,
     Network,
@@ -16,9 +17,8 @@ from damenet.configs.manifest import (
     load_manifest,
     verified_path,
 )
+from damenet.core.files import replacing
 from damenet.errors import DamenetError
-from damenet.files import replacing
-from damenet.runtime.backends import nvidia
 
 TIMING_CACHE_NAME = "timing.cache"
 

@@ -1,17 +1,17 @@
 """Each network with the inputs and outputs of its graph, as docs/bundle.md lists them."""
 
 import torch
-from torch import Tensor, nn
-
-from damenet.configs.manifest import SizeRule
 from damenet.configs.training import TrainConfig
-from damenet.mdur.tasks import FACTORS
 from damenet.train.models.base import TONE_SHAPE
 from damenet.train.models.cdmm import CDMM
+from damenet.train.models.edge.spectrum import SPECTRUM_FEATURES
 from damenet.train.models.fdpm import FDPM
-from damenet.train.models.spectrum import SPECTRUM_FEATURES
 from damenet.train.models.tensors import from_frames, spatial_mean, to_frames
 from damenet.train.models.tokens import Condition
+from torch import Tensor, nn
+
+from damenet.bundle.manifest import SizeRule
+from damenet.core.factors import FACTORS
 
 
 class Graph(nn.Module):

@@ -6,9 +6,8 @@ estimator work on tiny tensors, so FP32 is free there, and an error in them woul
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
-
 from damenet.calibration.editing import picture_tensors, with_nodes
+from onnx import TensorProto, helper, numpy_helper
 
 _HALF_MAX = float(np.finfo(np.float16).max)
 

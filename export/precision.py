@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-
 from damenet.calibration.frames import pick_frames
 from damenet.calibration.harm import Masters
 from damenet.calibration.qdq import insert_qdq
 from damenet.calibration.sensitivity import Int8Plan, plan_int8
 from damenet.calibration.thresholds import fit_thresholds
-from damenet.configs.manifest import (
+from damenet.export.half import to_half
+
+from damenet.bundle.manifest import (
     NETWORKS,
     Graphs,
     Manifest,
@@ -22,7 +23,6 @@ from damenet.configs.manifest import (
     verified_path,
 )
 from damenet.errors import DamenetError
-from damenet.export.half import to_half
 from damenet.mdur.tasks import task_mask
 
 log = logging.getLogger(__name__)

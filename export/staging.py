@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from damenet.configs.manifest import MANIFEST_NAME, NETWORKS
-from damenet.errors import DamenetError
 from damenet.export.engines import TIMING_CACHE_NAME
+
+from damenet.bundle.manifest import MANIFEST_NAME, NETWORKS
+from damenet.errors import DamenetError
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """A checkpoint behind the backend interface: PyTorch eager with `torch.fft`, the reference."""
 
 import torch
-
-from damenet.configs.manifest import NETWORKS, GraphFile, Graphs, Network
 from damenet.export.bundle import describe_checkpoint
 from damenet.export.graphs import Graph, PerceiverGraph, RestorerGraph, size_rule
 from damenet.runtime.backends.base import Backend, Tensors
 from damenet.train.checkpoint import Checkpoint
+
+from damenet.bundle.manifest import NETWORKS, GraphFile, Graphs, Network
 
 
 class TorchBackend(Backend):

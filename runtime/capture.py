@@ -6,9 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from damenet.core.frames import Frame
+from damenet.core.photos import MAX_PHOTO_PIXELS
 from damenet.errors import DamenetError
-from damenet.mdur.arrays import Frame
-from damenet.mdur.photos import MAX_PHOTO_PIXELS
 
 NOMINAL_FPS = 30
 """The rate assumed for frames that carry no usable time."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from damenet.mdur.arrays import Floats, Frame
+from damenet.core.frames import Floats, Frame
 
 _SAMPLES = 32  # pixels looked at along each row or column
 _MAX_BLACK = 24  # video black is 16 when its range is misread

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-
-from damenet.configs.manifest import Views
-from damenet.errors import DamenetError
-from damenet.mdur import views
-from damenet.mdur.arrays import Floats, Frame
-from damenet.mdur.tasks import FACTORS
 from damenet.runtime.backends.base import Backend, Tensors
 from damenet.runtime.capture import check_frame
 from damenet.runtime.letterbox import NO_BARS, Bars, find_bars
 from damenet.runtime.tiling import Tile, map_tiles
+
+from damenet.bundle.manifest import Views
+from damenet.core import views
+from damenet.core.factors import FACTORS
+from damenet.core.frames import Floats, Frame
+from damenet.errors import DamenetError
 
 _NO_TONE = np.zeros((1, 7, 8, 8), np.float32)
 _NO_SPECTRUM = np.zeros((1, 436), np.float32)

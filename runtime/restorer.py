@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, cast
 
-from damenet.errors import DamenetError
-from damenet.mdur.arrays import Frame
-from damenet.mdur.tasks import FACTORS
 from damenet.runtime.backends.base import Backend
 from damenet.runtime.backends.choose import BackendName, open_backend
 from damenet.runtime.capture import NOMINAL_FPS, Capture, check_frame
 from damenet.runtime.model import Model
-from damenet.runtime.steadiness import Memory, advance
+from damenet.runtime.session.steadiness import Memory, advance
 from damenet.runtime.watchdog import FILE_PATIENCE, LIVE_PATIENCE, Watchdog, WatchedBackend
+
+from damenet.core.factors import FACTORS
+from damenet.core.frames import Frame
+from damenet.errors import DamenetError
 from damenet.weights import SHIPPED_BUNDLE
 
 Mode = Literal["restored", "clean", "bypass", "fault"]

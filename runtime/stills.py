@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
-from tqdm import tqdm
-
-from damenet.errors import DamenetError
-from damenet.files import replacing
-from damenet.mdur.photos import PICTURE_SUFFIXES, find_photos
 from damenet.runtime.photo_files.left_out import refuse_unsupported_picture, warn_of_left_out
 from damenet.runtime.photo_files.reading import PhotoFile, read_photo
 from damenet.runtime.photo_files.writing import encode_photo
 from damenet.runtime.restorer import Restorer, Result
 from damenet.runtime.writable import make_folder
+from PIL import Image
+from tqdm import tqdm
+
+from damenet.core.files import replacing
+from damenet.core.photos import PICTURE_SUFFIXES, find_photos
+from damenet.errors import DamenetError
 
 
 class _Job(NamedTuple):

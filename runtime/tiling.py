@@ -6,8 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from damenet.configs.manifest import SizeRule
-from damenet.mdur.arrays import Frame
+from damenet.bundle.manifest import SizeRule
+from damenet.core.frames import Frame
 
 _WHOLE_HW = (1080, 1920)  # a frame of up to this area goes through in one piece
 _TILE_PX = 1024

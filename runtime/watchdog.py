@@ -7,10 +7,11 @@ from collections import deque
 from concurrent.futures import Future, wait
 from typing import NamedTuple
 
-from damenet.configs.manifest import NETWORKS, Network
-from damenet.errors import DamenetError
 from damenet.runtime.backends.base import Backend, Tensors
 from damenet.runtime.backends.worker import Worker
+
+from damenet.bundle.manifest import NETWORKS, Network
+from damenet.errors import DamenetError
 
 
 class Patience(NamedTuple):

@@ -16,12 +16,12 @@ from tqdm import tqdm
 
 from damenet import DamenetError, Restorer
 from damenet.cli import values
+from damenet.core.frames import Frame
+from damenet.core.photos import Photo, check_photos, find_photos
+from damenet.evaluation.quality.samples import evenly_spread
 from damenet.evaluation.results import prepare_json, write_json
-from damenet.evaluation.samples import evenly_spread
 from damenet.evaluation.tables import text_table
-from damenet.mdur.arrays import Frame
 from damenet.mdur.degrade import benchmark_frame
-from damenet.mdur.photos import Photo, check_photos, find_photos
 from damenet.mdur.tasks import Task, task_name
 
 FORMAT_VERSION = 1

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from tqdm import tqdm
 
 from damenet import DamenetError, Restorer
 from damenet.cli import values
-from damenet.evaluation.samples import evenly_spread
+from damenet.core.photos import find_photos
+from damenet.evaluation.quality.samples import evenly_spread
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.metrics import psnr
-from damenet.mdur.photos import find_photos
 from damenet.mdur.tasks import SEEN, UNSEEN, task_name
-from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -13,18 +13,18 @@ from typing import Any
 
 import cv2
 import numpy as np
+from damenet.runtime.capture import Capture
 from tqdm import tqdm
 
 from damenet import DamenetError, Restorer
 from damenet.cli import values
+from damenet.core.frames import Frame
+from damenet.evaluation.quality.scores import HARMLESS_DB
 from damenet.evaluation.results import prepare_json, write_json
-from damenet.evaluation.scores import HARMLESS_DB
 from damenet.evaluation.tables import text_table
-from damenet.mdur.arrays import Frame
 from damenet.mdur.degrade import degrade
 from damenet.mdur.metrics import luma, psnr
 from damenet.mdur.tasks import Task, task_name
-from damenet.runtime.capture import Capture
 
 FORMAT_VERSION = 1
 ALLOWANCE_LEVELS = 0.5

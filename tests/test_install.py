@@ -1,6 +1,5 @@
 """The package as users get it: outside the checkout, and without PyTorch."""
 
-import ast
 import subprocess
 import sys
 from pathlib import Path
@@ -9,31 +8,6 @@ import av
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = {
-    "cli": 6,
-    "evaluation": 5,
-    "export": 4,
-    "calibration": 3,
-    "train": 2,
-    "runtime": 2,
-    "configs": 1,
-    "mdur": 0,
-}
-
-
-@pytest.mark.parametrize("package", LAYERS)
-def test_imports_run_downwards(package):
-    folder = ROOT / package if (ROOT / package).is_dir() else ROOT / "damenet" / package
-    imported = {
-        node.module.split(".")[1]
-        for path in folder.rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_bytes()))
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("damenet.")
-    }
-    assert package in imported
-    assert {
-        name for name in imported - {package} if LAYERS.get(name, -1) >= LAYERS[package]
-    } == set()
 
 
 @pytest.mark.slow

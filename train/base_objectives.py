@@ -5,12 +5,11 @@ cost: alone, it sees about ten times as many in a minute as it would in stage II
 """
 
 import torch
-
 from damenet.train import losses
-from damenet.train.data import Batch
+from damenet.train.data.batches import Batch
 from damenet.train.models.base import apply_tone
 from damenet.train.models.damenet import DameNet
-from damenet.train.models.spectrum import inside_border
+from damenet.train.models.edge.spectrum import inside_border
 from damenet.train.models.tensors import from_frames, luma
 from damenet.train.models.tokens import Condition
 from damenet.train.objectives import Objective, Outcome

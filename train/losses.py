@@ -2,9 +2,8 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
-
 from damenet.train.models.tensors import luma
+from torch import Tensor
 
 TEMPERATURE = 0.07
 ALPHA = 2.0

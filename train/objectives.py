@@ -4,18 +4,24 @@ from typing import Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
-
-from damenet.configs.manifest import Network
 from damenet.configs.training import StageConfig
 from damenet.train import losses
-from damenet.train.data import Batch, Batches, PerceiverBatches, RestorerBatches, is_bordered
+from damenet.train.data.batches import (
+    Batch,
+    Batches,
+    PerceiverBatches,
+    RestorerBatches,
+    is_bordered,
+)
 from damenet.train.models.base import apply_tone, low_pass
 from damenet.train.models.damenet import DameNet
+from damenet.train.models.edge.spectrum import inside_border
 from damenet.train.models.fdpm import FDPM, Percept
-from damenet.train.models.spectrum import inside_border
 from damenet.train.models.tensors import from_frames
 from damenet.train.models.tokens import Condition
+from torch import Tensor, nn
+
+from damenet.bundle.manifest import Network
 
 
 class Outcome(NamedTuple):

@@ -3,9 +3,8 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-
 from damenet.configs.training import StageConfig
+from torch import Tensor, nn
 
 _MOMENTUM = 0.95
 

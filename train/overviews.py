@@ -4,16 +4,16 @@ from functools import cache
 
 import cv2
 import numpy as np
+from damenet.train.data.batches import Batches, PhotoPool, Sample, mask_with_errors
+from damenet.train.data.scenes import graded
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from damenet.mdur import views
-from damenet.mdur.arrays import Floats, Frame
+from damenet.core import views
+from damenet.core.frames import Floats, Frame
 from damenet.mdur.camera import to_floats, to_frame
 from damenet.mdur.degrade import Step, plan
 from damenet.mdur.tasks import GLOBAL_FACTORS, Task
-from damenet.train.data import Batches, PhotoPool, Sample, mask_with_errors
-from damenet.train.scenes import graded
 
 _SHUFFLES = 16
 

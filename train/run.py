@@ -11,18 +11,18 @@ import torch
 import yaml
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import set_seed
-
 from damenet.configs.training import TrainConfig
-from damenet.errors import DamenetError
 from damenet.train.base_objectives import FilterObjective, ToneObjective
 from damenet.train.checkpoint import Checkpoint
-from damenet.train.material import Material
+from damenet.train.data.material import Material
 from damenet.train.models.damenet import DameNet
 from damenet.train.monitor import Monitor
 from damenet.train.objectives import Objective, PerceiverObjective, RestorerObjective
-from damenet.train.stage import Stage
+from damenet.train.stages.loop import Stage
 from damenet.train.start import starting_state
 from damenet.train.state import RunState
+
+from damenet.errors import DamenetError
 
 log = logging.getLogger(__name__)
 _OWN_STAGES: dict[str, type[Objective]] = {

@@ -2,15 +2,15 @@
 
 import cv2
 import numpy as np
+from damenet.train.data.batches import Batches, PhotoPool, Sample, mask_with_errors
+from damenet.train.data.scenes import cut_frame
+from damenet.train.models.edge.spectrum import FILTERED_FACTORS
 from numpy.random import Generator
 
-from damenet.mdur import views
+from damenet.core import views
 from damenet.mdur.camera import jpeg, to_floats, to_frame
 from damenet.mdur.degrade import plan
 from damenet.mdur.tasks import Task
-from damenet.train.data import Batches, PhotoPool, Sample, mask_with_errors
-from damenet.train.models.spectrum import FILTERED_FACTORS
-from damenet.train.scenes import cut_frame
 
 _FRAME_HW = (128, 192)
 _GREY = np.full((1, 3), 1 / 3)

@@ -5,15 +5,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import get_args
 
+from damenet.bundle.manifest import Precision
 from damenet.cli.values import count, size_hw
-from damenet.configs.manifest import Precision
 from damenet.configs.stream import NAMED_SIZES_HW
 from damenet.errors import DamenetError
-from damenet.evaluation.benchmark import Plan, run_benchmark
 from damenet.evaluation.results import prepare_json, write_json
-from damenet.evaluation.speed_tables import speed_tables
-from damenet.evaluation.speeds import RIVALS
-from damenet.evaluation.stopwatch import Budget
+from damenet.evaluation.speed.benchmark import Plan, run_benchmark
+from damenet.evaluation.speed.speed_tables import speed_tables
+from damenet.evaluation.speed.speeds import RIVALS
+from damenet.evaluation.speed.stopwatch import Budget
 from damenet.runtime.backends.choose import BACKEND_NAMES
 from damenet.weights import SHIPPED_BUNDLE, SHIPPED_CHECKPOINT
 

@@ -134,7 +134,7 @@ def _camera(address: str) -> str:
 
 
 def _bundle(bundle: Path) -> str:
-    from damenet.configs.manifest import verified_path
+    from damenet.bundle.manifest import verified_path
     from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
     with OnnxRuntimeBackend(bundle) as backend:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from damenet.cli.values import count, output_folder, seed, tasks
 from damenet.errors import DamenetError
-from damenet.evaluation.report import write_report
+from damenet.evaluation.quality.report import write_report
+from damenet.evaluation.quality.samples import Samples
+from damenet.evaluation.quality.score_tables import score_tables
+from damenet.evaluation.quality.scoring import evaluate
 from damenet.evaluation.results import prepare_json, write_json
-from damenet.evaluation.samples import Samples
-from damenet.evaluation.score_tables import score_tables
-from damenet.evaluation.scoring import evaluate
 from damenet.runtime.backends.base import Backend
 from damenet.runtime.backends.choose import BACKEND_NAMES, open_backend
 from damenet.runtime.model import Model

@@ -5,16 +5,16 @@ import shlex
 from pathlib import Path
 from typing import get_args
 
+from damenet.bundle.manifest import EngineRecord, Precision, load_manifest
 from damenet.cli.parity import check_bundle, require_passed
 from damenet.cli.values import size_hw
-from damenet.configs.manifest import EngineRecord, Precision, load_manifest
+from damenet.core.photos import find_photos
 from damenet.errors import DamenetError
 from damenet.evaluation.parity import table
 from damenet.export.engines import build_engines
 from damenet.export.precision import LOSS_BUDGET_DB, convert_bundle
 from damenet.export.staging import staged_bundle
-from damenet.mdur.photos import find_photos
-from damenet.runtime.demo.flight import SHIPPED_PHOTO
+from damenet.runtime.app.demo.flight import SHIPPED_PHOTO
 from damenet.weights import SHIPPED_BUNDLE
 
 

@@ -6,17 +6,17 @@ import logging
 from contextlib import ExitStack
 from pathlib import Path
 
+from damenet.bundle.manifest import NETWORKS, Precision, load_manifest
 from damenet.cli.values import count
-from damenet.configs.manifest import NETWORKS, Precision, load_manifest
+from damenet.core.photos import Photo, find_photos
 from damenet.errors import DamenetError
 from damenet.evaluation.parity import Parity, Row, compare, table
+from damenet.evaluation.quality.samples import evenly_spread
 from damenet.evaluation.results import prepare_json, write_json
-from damenet.evaluation.samples import evenly_spread
-from damenet.mdur.photos import Photo, find_photos
+from damenet.runtime.app.demo.flight import SHIPPED_PHOTO
 from damenet.runtime.backends.base import Backend
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from damenet.runtime.backends.tensor_rt import TensorRTBackend
-from damenet.runtime.demo.flight import SHIPPED_PHOTO
 from damenet.weights import SHIPPED_BUNDLE, SHIPPED_CHECKPOINT
 
 log = logging.getLogger(__name__)

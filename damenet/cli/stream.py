@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NoReturn, get_args
 
 from damenet.configs.stream import StreamConfig, View, load_stream_config
+from damenet.core.photos import PICTURE_SUFFIXES, find_photos
 from damenet.errors import DamenetError
-from damenet.mdur.photos import PICTURE_SUFFIXES, find_photos
-from damenet.runtime.demo.flight import SHIPPED_PHOTO, DemoSource
+from damenet.runtime.app.demo.flight import SHIPPED_PHOTO, DemoSource
+from damenet.runtime.app.pipeline import Pipeline
 from damenet.runtime.photo_files.left_out import refuse_unsupported_picture
-from damenet.runtime.pipeline import Pipeline
 from damenet.runtime.restorer import Restorer, Result
 from damenet.runtime.sinks.plan import check_telemetry_path, plan_outputs, refuse_overlap
 from damenet.runtime.sinks.telemetry import TelemetryFile, describe

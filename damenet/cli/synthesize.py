@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from damenet.cli.values import output_folder, seed
-from damenet.evaluation.synthesis import synthesize
+from damenet.evaluation.quality.synthesis import synthesize
 from damenet.mdur.tasks import TASKS
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from damenet.cli.values import output_folder
 from damenet.configs.training import TrainConfig, load_config
 from damenet.errors import DamenetError
-from damenet.train.material import gather
+from damenet.train.data.material import gather
 from damenet.weights import SHIPPED_CHECKPOINT
 
 log = logging.getLogger(__name__)

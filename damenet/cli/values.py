@@ -5,8 +5,8 @@ from argparse import ArgumentTypeError
 from pathlib import Path
 
 from damenet.configs.stream import NAMED_SIZES_HW
+from damenet.core.photos import MIN_PHOTO_SIDE
 from damenet.errors import DamenetError
-from damenet.mdur.photos import MIN_PHOTO_SIDE
 from damenet.mdur.tasks import GROUPS, SEEN, UNSEEN, Task, parse_task
 
 _MAX_SIDE = 4096

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from damenet.configs.manifest import Network, Precision, SizeRule
-from damenet.mdur.arrays import Frame
+from damenet.bundle.manifest import Network, Precision, SizeRule
+from damenet.core.frames import Frame
+from damenet.core.photos import Photo
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.metrics import MAX_PSNR_DB, psnr
-from damenet.mdur.photos import Photo
 from damenet.mdur.tasks import CLEAN, FACTORS, task_mask, task_name
 from damenet.runtime.backends.base import Backend, Tensors
 from damenet.runtime.model import Model

@@ -6,9 +6,9 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-from damenet.configs.manifest import MANIFEST_NAME
+from damenet.bundle.manifest import MANIFEST_NAME
+from damenet.core.files import replacing
 from damenet.errors import DamenetError
-from damenet.files import replacing
 
 
 def prepare_json(path: Path) -> None:

@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from damenet.mdur.arrays import Floats, Frame
+from damenet.core.frames import Floats, Frame
 from damenet.mdur.fields import line_kernel, smooth_field, tinted
 
 

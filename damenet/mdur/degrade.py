@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from damenet.core.frames import Floats, Frame
 from damenet.mdur import camera, weather
-from damenet.mdur.arrays import Floats, Frame
 from damenet.mdur.tasks import Task, task_name
 
 _STEPS = {  # in the order in which light meets them

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from damenet.mdur.arrays import Floats
+from damenet.core.frames import Floats
 
 
 def smooth_field(size_hw: tuple[int, ...], rng: Generator, cells: int = 4) -> Floats:

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from damenet.mdur.arrays import Floats, Frame
+from damenet.core.frames import Floats, Frame
 
 MAX_PSNR_DB = 100.0
 """What identical pictures score, so that means stay finite."""

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from damenet.core.frames import Frame
+from damenet.core.photos import PICTURE_SUFFIXES, Photo, find_photos, visible_files
 from damenet.errors import DamenetError
-from damenet.mdur.arrays import Frame
-from damenet.mdur.photos import PICTURE_SUFFIXES, Photo, find_photos, visible_files
 from damenet.mdur.tasks import Task, parse_task
 
 _CLEAN_FOLDERS = ("target", "targets", "clear", "clean", "gt", "groundtruth", "high")

@@ -1,4 +1,4 @@
-"""The eight factors, and the tasks that mix them."""
+"""The tasks: mixes of the eight factors."""
 
 import re
 from collections.abc import Iterable
@@ -7,12 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from damenet.core.factors import FACTORS as FACTORS
+from damenet.core.factors import GLOBAL_FACTORS as GLOBAL_FACTORS
+from damenet.core.factors import SPATIAL_FACTORS as SPATIAL_FACTORS
+from damenet.core.frames import Floats
 from damenet.errors import DamenetError
-from damenet.mdur.arrays import Floats
-
-FACTORS = ("rain", "snow", "haze", "low_light", "over_exposure", "blur", "noise", "artifact")
-GLOBAL_FACTORS = ("haze", "low_light", "over_exposure")
-SPATIAL_FACTORS = tuple(factor for factor in FACTORS if factor not in GLOBAL_FACTORS)
 
 Task: TypeAlias = tuple[str, ...]
 """The factors present, in the order of `FACTORS`."""

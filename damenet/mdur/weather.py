@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from damenet.mdur.arrays import Floats
+from damenet.core.frames import Floats
 from damenet.mdur.fields import line_kernel, smooth_field, tinted, veil
 
 _OPACITY_STEPS = 5

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
-from damenet.configs.manifest import Manifest, Network, SizeRule
+from damenet.bundle.manifest import Manifest, Network, SizeRule
 
 Tensors: TypeAlias = Mapping[str, NDArray[Any]]
 BackendT = TypeVar("BackendT", bound="Backend")

@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from damenet.configs.manifest import (
+from damenet.bundle.manifest import (
     NETWORKS,
     EngineRecord,
     Manifest,

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import cv2
 import onnxruntime
-
-from damenet.configs.manifest import NETWORKS, Network, load_manifest, verified_path
-from damenet.errors import DamenetError
 from damenet.runtime.backends.base import Backend, Tensors
+
+from damenet.bundle.manifest import NETWORKS, Network, load_manifest, verified_path
+from damenet.errors import DamenetError
 
 _MAX_THREADS = 8  # the layers are small: more threads wait on each other
 _FATAL_ONLY = 4  # errors arrive as exceptions, and need not be printed as well

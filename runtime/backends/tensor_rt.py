@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-
-from damenet.configs.manifest import Network, load_manifest
-from damenet.errors import DamenetError
 from damenet.runtime.backends import nvidia
 from damenet.runtime.backends.base import Backend, Tensors
 from damenet.runtime.backends.engine_files import rebuild_advice, usable_engines
 from damenet.runtime.backends.worker import Worker
+from numpy.typing import NDArray
+
+from damenet.bundle.manifest import Network, load_manifest
+from damenet.errors import DamenetError
 
 _CLOSE_WAIT_S = 1.0
 

@@ -5,8 +5,8 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
+from damenet.core.photos import PICTURE_SUFFIXES
 from damenet.errors import DamenetError
-from damenet.mdur.photos import PICTURE_SUFFIXES
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from damenet.mdur.arrays import Frame
+from damenet.core.frames import Frame
 
 Layout = Literal["L", "LA", "RGB", "RGBA", "CMYK"]
 _STEP_16 = 257  # one 8-bit level in 16 bits

@@ -4,12 +4,12 @@ import io
 from typing import Any
 
 import cv2
-from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin
-
-from damenet.errors import DamenetError
 from damenet.runtime.photo_files.pixels import Pixels
 from damenet.runtime.photo_files.reading import PhotoFile, opened
 from damenet.runtime.photo_files.splicing import splice_jpeg, splice_png
+from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin
+
+from damenet.errors import DamenetError
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     # The original's own tables would put back the blocking that has just been removed.

@@ -9,9 +9,9 @@ import av
 import cv2
 from av.container import OutputContainer
 from av.video.frame import PictureType
-
-from damenet.mdur.arrays import Frame
 from damenet.runtime.sinks.timeline import TICKS_PER_S
+
+from damenet.core.frames import Frame
 
 _TICK = Fraction(1, TICKS_PER_S)
 # OpenCV converts with the BT.601 matrix. Untagged, players would take HD video for BT.709.

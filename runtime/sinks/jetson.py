@@ -8,7 +8,7 @@ from pathlib import Path
 
 import cv2
 
-from damenet.mdur.arrays import Frame
+from damenet.core.frames import Frame
 
 _DEVICES = ("/dev/v4l2-nvenc", "/dev/nvhost-msenc")
 _ENCODER = (

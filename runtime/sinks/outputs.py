@@ -7,7 +7,6 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from damenet.mdur.arrays import Frame
 from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.encoder import Encoder
 from damenet.runtime.sinks.h264 import Picture
@@ -18,6 +17,8 @@ from damenet.runtime.sinks.recorder import Recorder, Recording
 from damenet.runtime.sinks.rtp import RtpSender
 from damenet.runtime.sinks.telemetry import Entry, VideoTelemetry, describe
 from damenet.runtime.sinks.timeline import Shot, Timeline
+
+from damenet.core.frames import Frame
 
 _FRAMES_QUEUED = 3
 _PICTURES_FOR_DISK = 300  # an SD card can pause for seconds

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from damenet.configs.stream import Endpoint, StreamConfig
-from damenet.errors import DamenetError
-from damenet.mdur.photos import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from damenet.runtime.sinks.recorder import CONTAINERS, Recording
 from damenet.runtime.sinks.segments import numbered_files
 from damenet.runtime.sinks.telemetry import holds_telemetry
 from damenet.runtime.sources.passwords import hide_passwords
 from damenet.runtime.writable import check_writable
+
+from damenet.core.photos import PICTURE_SUFFIXES, VIDEO_SUFFIXES
+from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
 

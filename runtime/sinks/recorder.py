@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import av
-
 from damenet.runtime.sinks.h264 import KeyGate, Muxer, Picture
 from damenet.runtime.sinks.places import Place, Places
 from damenet.runtime.sinks.segments import SEGMENT_MARK, DiskCap, claim_file, numbered_files

@@ -5,7 +5,6 @@ import time
 from contextlib import suppress
 
 import av
-
 from damenet.configs.stream import Endpoint
 from damenet.runtime.sinks.h264 import KeyGate, Muxer, Picture
 from damenet.runtime.sinks.timeline import TICKS_PER_S

@@ -5,9 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from damenet.errors import DamenetError
 from damenet.runtime.sources.base import DEFAULT_FPS
 from damenet.runtime.sources.passwords import escape_password, hide_passwords
+
+from damenet.errors import DamenetError
 
 _CSI_SIZE_WH = (1280, 720)
 _TO_OPENCV = "videoconvert ! video/x-raw,format=BGR ! appsink drop=true max-buffers=1 sync=false"

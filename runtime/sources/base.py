@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from damenet.errors import DamenetError
 from damenet.runtime.capture import Capture
+
+from damenet.errors import DamenetError
 
 MAX_FRAME_PIXELS = 36_000_000  # 8K fits
 MAX_FRAME_SIDE = 16384  # the most that the H.264 encoder takes

@@ -4,11 +4,11 @@ import sys
 from collections.abc import Iterator
 
 import cv2
-
-from damenet.errors import DamenetError
-from damenet.mdur.arrays import Frame
 from damenet.runtime.sources.address import LiveAddress
 from damenet.runtime.sources.base import check_frame_size
+
+from damenet.core.frames import Frame
+from damenet.errors import DamenetError
 
 _OPEN_TIMEOUT_MS = 8000  # opening waits for a key frame
 _READ_TIMEOUT_MS = 5000

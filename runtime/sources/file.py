@@ -14,8 +14,6 @@ from threading import Lock
 import av
 import cv2
 from av.video.reformatter import VideoReformatter
-
-from damenet.errors import DamenetError
 from damenet.runtime.capture import Capture
 from damenet.runtime.sources.base import (
     MAX_FPS,
@@ -25,6 +23,8 @@ from damenet.runtime.sources.base import (
     check_frame_size,
 )
 from damenet.runtime.sources.passwords import hide_passwords
+
+from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
 

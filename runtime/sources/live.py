@@ -10,13 +10,13 @@ from pathlib import Path
 from threading import Condition, Event, Thread
 
 import cv2
-
-from damenet.errors import DamenetError
-from damenet.mdur.arrays import Frame
 from damenet.runtime.capture import Capture
 from damenet.runtime.sources.address import LiveAddress
 from damenet.runtime.sources.base import Source, believable_fps
 from damenet.runtime.sources.process import CaptureProcess
+
+from damenet.core.frames import Frame
+from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
 

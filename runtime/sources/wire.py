@@ -5,7 +5,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from damenet.mdur.arrays import Frame
+from damenet.core.frames import Frame
 
 
 def send(pipe: IO[bytes], frame_bgr: Frame | None = None, **fields: Any) -> None:

@@ -8,10 +8,11 @@ import threading
 import time
 from typing import IO
 
-from damenet.errors import DamenetError
 from damenet.runtime.sources.address import LiveAddress
 from damenet.runtime.sources.camera import describe_mode, open_camera, read_frames
 from damenet.runtime.sources.wire import send
+
+from damenet.errors import DamenetError
 
 _RELEASE_TIMEOUT_S = 1.0
 

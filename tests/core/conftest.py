@@ -5,7 +5,7 @@ import onnx
 import onnx.parser
 import pytest
 
-from damenet.configs.manifest import Graphs, describe_file
+from damenet.bundle.manifest import Graphs, describe_file
 from tests.core.fake_cuda import Gpu, fake_cuda
 from tests.core.fake_tensorrt import fake_tensorrt
 from tests.core.fakes import fake_manifest

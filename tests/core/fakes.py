@@ -6,10 +6,10 @@ from collections import Counter, deque
 
 import cv2
 import numpy as np
-
-from damenet.configs.manifest import NETWORKS, GraphFile, Graphs, Manifest, SizeRule, Views
-from damenet.mdur.tasks import FACTORS, GLOBAL_FACTORS, task_mask
 from damenet.runtime.backends.base import Backend
+
+from damenet.bundle.manifest import NETWORKS, GraphFile, Graphs, Manifest, SizeRule, Views
+from damenet.mdur.tasks import FACTORS, GLOBAL_FACTORS, task_mask
 
 EMBEDDING_WIDTH = 4
 

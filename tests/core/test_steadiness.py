@@ -3,9 +3,9 @@ import itertools
 import cv2
 import numpy as np
 import pytest
+from damenet.runtime.capture import Capture
 
 from damenet import Restorer
-from damenet.runtime.capture import Capture
 from tests.core.fakes import FakeBackend, scene
 
 

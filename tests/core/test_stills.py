@@ -5,10 +5,10 @@ import zlib
 import cv2
 import numpy as np
 import pytest
+from damenet.runtime.stills import restore_photos
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin, TiffImagePlugin
 
 from damenet import DamenetError, Restorer
-from damenet.runtime.stills import restore_photos
 from tests.core.fakes import FakeBackend, scene
 
 LIFT = 20

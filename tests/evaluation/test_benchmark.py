@@ -8,10 +8,10 @@ import pytest
 
 from damenet.cli.main import main
 from damenet.errors import DamenetError
-from damenet.evaluation import benchmark, workloads
-from damenet.evaluation.roofline import Board, Counts, roofline
-from damenet.evaluation.speeds import Run, ratios
-from damenet.evaluation.stopwatch import (
+from damenet.evaluation.speed import benchmark, workloads
+from damenet.evaluation.speed.roofline import Board, Counts, roofline
+from damenet.evaluation.speed.speeds import Run, ratios
+from damenet.evaluation.speed.stopwatch import (
     Budget,
     Latency,
     Timing,
@@ -19,7 +19,7 @@ from damenet.evaluation.stopwatch import (
     measure,
     peak_memory_mb,
 )
-from damenet.evaluation.streaming import StreamRun
+from damenet.evaluation.speed.streaming import StreamRun
 from damenet.weights import SHIPPED_BUNDLE
 from tests.core.fakes import FakeBackend, scene
 

@@ -3,16 +3,16 @@ from statistics import fmean
 
 import numpy as np
 import pytest
+from damenet.runtime.model import Model
 
 from damenet import Restorer
-from damenet.evaluation import scoring
-from damenet.evaluation.classical import restore_classically
-from damenet.evaluation.samples import Samples
+from damenet.core.photos import Photo, find_photos
+from damenet.evaluation.quality import scoring
+from damenet.evaluation.quality.classical import restore_classically
+from damenet.evaluation.quality.samples import Samples
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.metrics import psnr, ssim
-from damenet.mdur.photos import Photo, find_photos
 from damenet.mdur.tasks import FACTORS, GROUPS, TASKS, parse_task, task_name
-from damenet.runtime.model import Model
 from tests.mdur.pictures import save, scene
 
 

@@ -3,9 +3,9 @@ import shutil
 import numpy as np
 import pytest
 
-from damenet.configs.manifest import TrainingRecord
-from damenet.evaluation.gallery import CROP_HW, MAX_EXAMPLES, Gallery
-from damenet.evaluation.samples import Sample
+from damenet.bundle.manifest import TrainingRecord
+from damenet.evaluation.quality.gallery import CROP_HW, MAX_EXAMPLES, Gallery
+from damenet.evaluation.quality.samples import Sample
 from damenet.mdur.tasks import MIXES
 from tests.core.fakes import fake_manifest
 from tests.mdur.pictures import save, scene

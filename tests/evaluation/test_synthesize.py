@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from damenet.cli.main import main
-from damenet.evaluation.synthesis import _png_names
+from damenet.core.photos import Photo
+from damenet.evaluation.quality.synthesis import _png_names
 from damenet.mdur.degrade import benchmark_frame
-from damenet.mdur.photos import Photo
 from damenet.mdur.tasks import TASKS, task_name
 from tests.mdur.pictures import save, scene
 

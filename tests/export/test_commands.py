@@ -6,11 +6,11 @@ import sys
 import numpy as np
 import onnx
 import pytest
-
 from damenet.calibration.harm import Loss, RestorerHarm
-from damenet.cli.main import main
-from damenet.configs.manifest import describe_file, load_manifest
 from damenet.export.staging import staged_bundle
+
+from damenet.bundle.manifest import describe_file, load_manifest
+from damenet.cli.main import main
 from damenet.weights import SHIPPED_BUNDLE
 
 WITHOUT_TORCH_OR_TENSORRT = """

@@ -1,11 +1,10 @@
 import pytest
 import torch
+from damenet.export.fft import BlockProduct, ConvolutionFilter, MatrixFilter
+from damenet.train.models.edge.spectrum import SpectralProduct
+from damenet.train.models.frequency import SpectralMasks
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-from damenet.export.fft import BlockProduct, ConvolutionFilter, MatrixFilter
-from damenet.train.models.frequency import SpectralMasks
-from damenet.train.models.spectrum import SpectralProduct
 
 
 @pytest.mark.parametrize(

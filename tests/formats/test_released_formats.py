@@ -10,14 +10,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-
-from damenet.cli.main import main
 from damenet.configs.training import load_config
 from damenet.export.bundle import export_checkpoint
-from damenet.mdur.tasks import task_mask
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from damenet.runtime.model import Model
 from damenet.train.checkpoint import load_checkpoint
+
+from damenet.cli.main import main
+from damenet.mdur.tasks import task_mask
 
 
 @pytest.fixture

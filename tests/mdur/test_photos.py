@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from damenet.core.photos import check_photos, find_photos
 from damenet.errors import DamenetError
-from damenet.mdur.photos import check_photos, find_photos
 from tests.mdur.pictures import save, scene
 
 

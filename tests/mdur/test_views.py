@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from damenet.mdur.views import crops, thumbnail
+from damenet.core.views import crops, thumbnail
 
 
 def coordinates(height, width):

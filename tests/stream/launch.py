@@ -13,9 +13,10 @@ import sys
 import threading
 import time
 
+from damenet.runtime.restorer import Restorer
+
 from damenet.cli import stream
 from damenet.cli.main import main
-from damenet.runtime.restorer import Restorer
 from tests.core.fakes import FakeBackend
 from tests.stream.rig import PretendCamera
 

@@ -14,11 +14,11 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-
-from damenet.mdur.tasks import FACTORS
 from damenet.runtime.capture import Capture
 from damenet.runtime.restorer import Result
 from damenet.runtime.sources import Source
+
+from damenet.core.factors import FACTORS
 
 ROOT = Path(__file__).parents[2]
 EXACT = 0x42002  # swscale's flags for bilinear scaling that rounds exactly

@@ -6,11 +6,11 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from damenet.configs.stream import Endpoint
+from damenet.runtime.app.monitor import Monitor
+from damenet.runtime.app.preview.server import PreviewServer
 
 from damenet import DamenetError, Restorer
-from damenet.configs.stream import Endpoint
-from damenet.runtime.monitor import Monitor
-from damenet.runtime.preview.server import PreviewServer
 from tests.stream.rig import PretendCamera, free_port, wait_until
 
 JSON = {"Content-Type": "application/json"}

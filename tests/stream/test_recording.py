@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from damenet.configs.stream import StreamConfig
 from damenet.runtime.sinks import encoder, jetson, outlet, recorder
 from damenet.runtime.sinks.outputs import Outputs
 from damenet.runtime.sinks.plan import plan_outputs
 from damenet.runtime.sinks.timeline import TICKS_PER_S, Timeline
+
 from tests.core.fakes import scene
 from tests.stream.rig import (
     frame_number,

@@ -5,9 +5,9 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from damenet.runtime.sources import base, file
 
 from damenet import DamenetError, open_source
-from damenet.runtime.sources import base, file
 from tests.core.fakes import scene
 from tests.stream.rig import (
     ffmpeg,

@@ -4,23 +4,23 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-
-from damenet.cli.main import main
-from damenet.errors import DamenetError
-from damenet.mdur.fields import line_kernel
-from damenet.mdur.photos import find_photos
 from damenet.train.checkpoint import Checkpoint, load_checkpoint
-from damenet.train.material import Material
+from damenet.train.data.material import Material
 from damenet.train.models.base import apply_tone
-from damenet.train.models.light import LightEstimator
-from damenet.train.models.spectrum import RADIUS, SPECTRUM_FEATURES, Cepstrum, inside_border
+from damenet.train.models.edge.spectrum import RADIUS, SPECTRUM_FEATURES, Cepstrum, inside_border
+from damenet.train.models.legacy.light import LightEstimator
 from damenet.train.models.tokens import Condition
 from damenet.train.overviews import OverviewBatches
 from damenet.train.run import train
 from damenet.train.spectra import FilterBatches
 from damenet.train.start import starting_state
+from hypothesis import given
+from hypothesis import strategies as st
+
+from damenet.cli.main import main
+from damenet.core.photos import find_photos
+from damenet.errors import DamenetError
+from damenet.mdur.fields import line_kernel
 from tests.train.tiny import (
     FULL_BASE,
     SHORT_RUN,

@@ -10,19 +10,19 @@ import filelock
 import numpy as np
 import pytest
 import torch
+from damenet.train import checkpoint as checkpoints
+from damenet.train.checkpoint import Checkpoint, load_checkpoint
+from damenet.train.data.batches import PerceiverBatches, PhotoPool
+from damenet.train.data.material import Material, gather
+from damenet.train.pretrained import new_model
+from damenet.train.run import train
+from damenet.train.state import RunState
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from damenet.cli.main import main
+from damenet.core.photos import Photo, find_photos
 from damenet.errors import DamenetError
-from damenet.mdur.photos import Photo, find_photos
-from damenet.train import checkpoint as checkpoints
-from damenet.train.checkpoint import Checkpoint, load_checkpoint
-from damenet.train.data import PerceiverBatches, PhotoPool
-from damenet.train.material import Material, gather
-from damenet.train.pretrained import new_model
-from damenet.train.run import train
-from damenet.train.state import RunState
 from tests.train.tiny import SHORT_RUN, SMALL_NETWORKS, tiny_config, tiny_model
 
 
@@ -134,8 +134,8 @@ def test_mixed_precision_trains(material, start, tmp_path):
 TWO_PROCESSES = """
 import os, sys
 from pathlib import Path
-from damenet.mdur.photos import find_photos
-from damenet.train.material import Material
+from damenet.core.photos import find_photos
+from damenet.train.data.material import Material
 from damenet.train.run import train
 from tests.train.tiny import tiny_config
 photos, start, folder = map(Path, sys.argv[1:])

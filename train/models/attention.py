@@ -1,9 +1,8 @@
 """CDCB's spatial branch: Swin window attention."""
 
 import torch
-from torch import Tensor, nn
-
 from damenet.train.models.tokens import EXCLUDED
+from torch import Tensor, nn
 
 
 class WindowAttention(nn.Module):

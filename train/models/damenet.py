@@ -1,14 +1,14 @@
 """Both networks together, as a checkpoint stores them."""
 
 import torch
+from damenet.configs.training import TrainConfig
+from damenet.train.models.cdmm import CDMM
+from damenet.train.models.edge.spectrum import Cepstrum
+from damenet.train.models.fdpm import FDPM, CompactEncoder
 from torch import Tensor, nn
 
-from damenet.configs.training import TrainConfig
 from damenet.mdur.degrade import STRENGTHS
 from damenet.mdur.tasks import MIXES
-from damenet.train.models.cdmm import CDMM
-from damenet.train.models.fdpm import FDPM, CompactEncoder
-from damenet.train.models.spectrum import Cepstrum
 
 
 class DameNet(nn.Module):

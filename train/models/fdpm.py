@@ -3,12 +3,16 @@
 from typing import NamedTuple
 
 import torch
+from damenet.configs.training import PerceiverConfig
+from damenet.train.models.edge.statistics import (
+    CELL_FEATURES,
+    HISTOGRAM_FEATURES,
+    ThumbnailStatistics,
+)
+from damenet.train.models.tensors import per_channel, spatial_mean
 from torch import Tensor, nn
 
-from damenet.configs.training import PerceiverConfig
-from damenet.mdur.tasks import FACTORS
-from damenet.train.models.statistics import CELL_FEATURES, HISTOGRAM_FEATURES, ThumbnailStatistics
-from damenet.train.models.tensors import per_channel, spatial_mean
+from damenet.core.factors import FACTORS
 
 
 class Percept(NamedTuple):

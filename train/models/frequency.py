@@ -4,9 +4,8 @@ import math
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
-
 from damenet.train.models.tensors import per_channel, spatial_mean
+from torch import Tensor, nn
 
 MASKS = 2
 RANK = 4

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import torch
+from damenet.configs.training import Ablation
 from torch import Tensor, nn
 
-from damenet.configs.training import Ablation
-from damenet.mdur.tasks import FACTORS
+from damenet.core.factors import FACTORS
 
 STAGES = 5
 _HEADS = 4

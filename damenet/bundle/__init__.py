@@ -1,0 +1,1 @@
+"""A bundle's manifest, and what it says of each graph."""

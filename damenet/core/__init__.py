@@ -1,0 +1,1 @@
+"""Frames, factors, views and the readers that every other part shares."""

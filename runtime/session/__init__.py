@@ -1,0 +1,1 @@
+"""One stream's memory: steadiness, cuts, motion and the choice of tier."""

@@ -1,0 +1,1 @@
+"""The user's material, and the frames that are cut from it."""

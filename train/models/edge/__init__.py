@@ -1,0 +1,1 @@
+"""The parts that the on-board model adds to the paper's."""

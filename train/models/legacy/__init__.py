@@ -1,0 +1,1 @@
+"""Parts that only checkpoints of formats 1 and 2 need."""

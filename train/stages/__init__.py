@@ -1,0 +1,1 @@
+"""The stages of a run. Each keeps its batches and its objective together."""
