@@ -4,10 +4,11 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
+from damenet.core.factors import FACTORS
 from damenet.core.settings import Settings, read_yaml, validated
 from damenet.errors import DamenetError
 
@@ -17,6 +18,10 @@ def _from_home(text: str) -> str:
 
 
 View = Literal["restored", "overlay", "side-by-side"]
+TierChoice = Literal["auto", "tone", "video", "photo"]
+Switch = Literal["off", "auto", "on"]
+Codec = Literal["h264", "h265"]
+Kbps = Annotated[int, Field(ge=50, le=500_000)]
 HomePath = Annotated[Path, AfterValidator(lambda path: Path(_from_home(str(path))))]
 Text = Annotated[str, Field(min_length=1), AfterValidator(_from_home)]
 
@@ -30,27 +35,91 @@ class Endpoint(NamedTuple):
     port: int
 
 
-class StreamConfig(Settings):
+class ControlConfig(Settings):
+    """The model and what a pilot may change of it: all that `damenet ros` shares with a stream."""
+
+    model: HomePath | None = None
+    backend: Literal["auto", "tensorrt", "onnxruntime"] = "auto"
+    bypass: bool = False
+    tier: TierChoice = "auto"
+    min_fps: Annotated[float, Field(ge=0, le=240)] = 20
+    factor: tuple[tuple[str, Switch], ...] = ()
+    """Pairs of a factor and its switch. Those left out are "auto"."""
+    strength: Annotated[float, Field(ge=0, le=1)] = 1
+    protect: tuple[tuple[int, int, int, int], ...] = ()
+    """X, Y, width and height of each region, in pixels."""
+
+    @field_validator("factor", mode="before")
+    @classmethod
+    def _named_switches(cls, value: Any) -> Any:
+        if value is None or value is False:
+            return ()
+        if isinstance(value, Mapping):
+            value = list(value.items())
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(dict(map(_named_switch, items)).items())
+
+    @field_validator("protect", mode="before")
+    @classmethod
+    def _regions(cls, value: Any) -> Any:
+        if value is None or value is False:
+            return ()
+        items = value if isinstance(value, list | tuple) else [value]
+        if items and all(isinstance(item, int | str) and "," not in str(item) for item in items):
+            items = [items]  # YAML's [0, 0, 320, 40]
+        return tuple(map(_region, items))
+
+
+def _named_switch(item: Any) -> tuple[str, str]:
+    if isinstance(item, Mapping) and len(item) == 1:
+        (item,) = item.items()
+    parts = item.split("=") if isinstance(item, str) else item
+    if not isinstance(parts, list | tuple) or len(parts) != 2:
+        raise ValueError("expected NAME=off, NAME=auto or NAME=on, such as snow=off")
+    name, switch = parts
+    name = name.strip().replace("-", "_") if isinstance(name, str) else ""
+    if name not in FACTORS:
+        raise ValueError(f"no factor is named {name!r}: choose from {', '.join(FACTORS)}")
+    if isinstance(switch, bool):  # YAML reads a bare on or off as true or false
+        switch = "on" if switch else "off"
+    if switch not in get_args(Switch):
+        raise ValueError(f"set {name} to off, auto or on")
+    return name, switch
+
+
+def _region(item: Any) -> tuple[int, ...]:
+    parts = item.split(",") if isinstance(item, str) else item
+    if isinstance(parts, list | tuple) and len(parts) == 4:
+        texts = [str(part).strip() if isinstance(part, int | str) else "" for part in parts]
+        if all(re.fullmatch(r"[0-9]{1,6}", text) for text in texts):
+            region = tuple(map(int, texts))
+            if min(region[2:]) > 0:
+                return region
+    raise ValueError("expected X,Y,WIDTH,HEIGHT in whole pixels, such as 0,0,320,40")
+
+
+class StreamConfig(ControlConfig):
     version: Literal[1] = 1
 
     camera: Text | None = None
-    input: Text | None = None
+    input: Text | tuple[Text, ...] | None = None
+    """A tuple only if there are several. `inputs` is always one."""
     demo: Literal[True] | HomePath | None = None
     """True for the photo that ships with the package."""
     size: tuple[PositiveInt, PositiveInt] | None = None
     """Width, then height."""
     fps: Annotated[float, Field(ge=0.01, le=240)] | None = None
     max_frames: PositiveInt | None = None
-
-    model: HomePath | None = None
-    backend: Literal["auto", "tensorrt", "onnxruntime"] = "auto"
-    bypass: bool = False
+    survey: bool = False
+    resume: bool = False
 
     output: tuple[Text, ...] = ()
     raw_output: Text | None = None
     telemetry: HomePath | None = None
     view: View | None = None
-    bitrate_kbps: Annotated[int, Field(ge=50, le=500_000)] | None = None
+    codec: Codec = "h264"
+    bitrate_kbps: Kbps | None = None
+    link_kbps: Kbps | None = None
     segment_seconds: Annotated[float, Field(ge=1)] | None = None
     max_disk_gb: Annotated[float, Field(gt=0)] | None = None
 
@@ -58,6 +127,22 @@ class StreamConfig(Settings):
     preview: Endpoint | None = None
     mavlink: Text | None = None
     mavlink_system: Annotated[int, Field(ge=1, le=255)] = 1
+    mavlink_component: Annotated[int, Field(ge=100, le=105)] = 100
+    """MAVLink has these six for cameras."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.input,) if isinstance(self.input, str) else self.input or ()
+
+    @field_validator("input", mode="before")
+    @classmethod
+    def _one_is_text(cls, value: Any) -> Any:
+        items = value if isinstance(value, list | tuple) else [value]
+        if value is None or not items:
+            return None
+        if not all(isinstance(item, str) and item for item in items):
+            raise ValueError("expected a path or an address, or a list of paths")
+        return items[0] if len(items) == 1 else items
 
     @field_validator("version", mode="before")
     @classmethod
@@ -122,7 +207,9 @@ def load_stream_config(path: Path | None, flags: Mapping[str, Any]) -> StreamCon
             if field in values:
                 raise DamenetError(f"{path}: {key} is given twice")
             values[field] = value
-        validated(StreamConfig, values, str(path))
+        in_file = validated(StreamConfig, values, str(path))
+        if "factor" in flags:  # each factor is a setting of its own
+            flags = {**flags, "factor": [*in_file.factor, *flags["factor"]]}
     if any(name in flags for name in _SOURCES):
         values = {key: value for key, value in values.items() if key not in _SOURCES}
     config = validated(StreamConfig, values | dict(flags), "command line")

@@ -75,6 +75,14 @@ class Pipeline:
         if outputs.failures:
             raise DamenetError("; ".join(outputs.failures))
 
+    def check_complete(self) -> None:
+        """After `run` on a file: raise DamenetError if it was stopped, or nothing was restored."""
+        modes, latest = self.monitor.modes, self.monitor.latest
+        if self.stopped:
+            raise DamenetError(f"stopped after {modes.total()} frames, which are in the outputs")
+        if latest and modes["fault"] == modes.total():
+            raise DamenetError(f"no frame could be restored, so the output is raw: {latest.fault}")
+
     def _open_controls(self, stack: ExitStack) -> Window | None:
         config = self._config
         if config.preview:
