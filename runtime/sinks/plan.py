@@ -4,17 +4,23 @@ import logging
 import os
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
-from damenet.configs.stream import Endpoint, StreamConfig
+from damenet.configs.stream import Codec, Endpoint, StreamConfig
+from damenet.runtime.restorer import Result
+from damenet.runtime.sinks.outlet import Sink
+from damenet.runtime.sinks.places import Places
 from damenet.runtime.sinks.recorder import CONTAINERS, Recording
 from damenet.runtime.sinks.segments import numbered_files
 from damenet.runtime.sinks.telemetry import holds_telemetry
+from damenet.runtime.sinks.timeline import Shot
 from damenet.runtime.sources.passwords import hide_passwords
 from damenet.runtime.writable import check_writable
 
+from damenet.core.frames import Frame
 from damenet.core.photos import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from damenet.errors import DamenetError
 
@@ -26,12 +32,40 @@ _TELEMETRY_SUFFIXES = (".jsonl", ".ndjson")
 _OPEN_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 
 
+class Writer(Sink[Shot], Protocol):
+    """Encodes and stores one restored recording by itself.
+
+    For each shot it must add or settle `shot.pts` in `places` without waiting for later shots: the
+    telemetry waits on that.
+    """
+
+    places: Places
+
+
+@dataclass(frozen=True)
+class Advert:
+    """The stream that a ground station should be told of."""
+
+    scheme: str
+    """"rtp", "udp" (MPEG-TS) or "rtsp"."""
+    uri: str
+    """The port to listen on, or for RTSP the address to play, without its login."""
+
+
 @dataclass(frozen=True)
 class Plan:
     recordings: tuple[Recording, ...]
     raw_recordings: tuple[Recording, ...]
     receivers: tuple[Endpoint, ...]
     telemetry: Path | None
+    codec: Codec = "h264"
+    link_kbps: int | None = None
+    make_writer: Callable[[Recording, Callable[[Result], Frame]], Writer | None] | None = None
+    """Given a restored recording and the view to draw. None leaves it to the shared encoder."""
+
+    @property
+    def advert(self) -> Advert | None:
+        return Advert("rtp", str(self.receivers[0].port)) if self.receivers else None
 
 
 def plan_outputs(config: StreamConfig, live: bool, input_file: Path | None) -> Plan:
@@ -56,6 +90,8 @@ def plan_outputs(config: StreamConfig, live: bool, input_file: Path | None) -> P
         tuple(recording(text, names[1]) for text in raw_files),
         tuple(dict.fromkeys(_receiver(text) for text in config.output if "://" in text)),
         config.telemetry,
+        config.codec,
+        config.link_kbps,
     )
     everything = plan.recordings + plan.raw_recordings
     paths = [each.path for each in everything] + ([plan.telemetry] if plan.telemetry else [])

@@ -48,10 +48,10 @@ class Recorder:
         self._file: _VideoFile | None = None
         self._number = 0
 
-    def write(self, picture: Picture) -> None:
+    def write(self, picture: Picture) -> bool:
         if not self._gate.admits(picture):
             self.places.settle(picture.pts)
-            return
+            return False
         if self._file is not None and picture.key and self._is_full(self._file, picture):
             file, self._file = self._file, None
             file.close()
@@ -59,6 +59,7 @@ class Recorder:
         if self._cap:
             self._cap.make_room(self._file.final_bytes + len(picture.data))
         self.places.add(picture.pts, self._file.write(picture))
+        return True
 
     def close(self) -> None:
         file, self._file, self._gate = self._file, None, KeyGate()

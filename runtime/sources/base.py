@@ -25,6 +25,11 @@ class Source(ABC):
     takes_size = False
     """Whether a size can be asked of it."""
 
+    @property
+    def problem(self) -> str | None:
+        """Why a live source gives no frames just now. Safe to show."""
+        return None
+
     @abstractmethod
     def __iter__(self) -> Iterator[Capture]: ...
 

@@ -40,6 +40,10 @@ class LiveSource(Source):
         # The feed's threads do not refer to this object, so dropping it frees the camera too.
         self._close = weakref.finalize(self, self._feed.close)
 
+    @property
+    def problem(self) -> str | None:
+        return self._feed.last_report or None
+
     def __iter__(self) -> Iterator[Capture]:
         while (capture := self._feed.take()) is not None:
             yield capture
@@ -59,7 +63,7 @@ class _Feed:
         self._flowing = False
         self._heard_s = time.monotonic()
         self._patience_s = _CONNECT_S
-        self._last_report = ""
+        self.last_report = ""
         self._process = CaptureProcess()
         self._receiver = Thread(target=self._keep_connected, name="capture", daemon=True)
         self._receiver.start()
@@ -116,7 +120,7 @@ class _Feed:
             elif message["event"] == "frame":
                 self._expect(_STALL_S)
                 if not self._flowing:
-                    self._flowing, self._last_report = True, ""
+                    self._flowing, self.last_report = True, ""
                     logger.info("receiving %s: %s", self._address.name, mode)
                 self._offer(message["frame"], message["time"])
             else:
@@ -160,8 +164,8 @@ class _Feed:
             self._report(f"lost {self._address.name}: {reason}; reconnecting")
 
     def _report(self, text: str) -> None:
-        if text != self._last_report and not self._closed.is_set():
-            self._last_report = text
+        if text != self.last_report and not self._closed.is_set():
+            self.last_report = text
             logger.warning("%s", text)
 
 
