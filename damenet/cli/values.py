@@ -1,11 +1,10 @@
 """Argument types that several commands share."""
 
-import re
 from argparse import ArgumentTypeError
 from pathlib import Path
 
-from damenet.configs.stream import NAMED_SIZES_HW
 from damenet.core.photos import MIN_PHOTO_SIDE
+from damenet.core.sizes import parse_size_hw
 from damenet.errors import DamenetError
 from damenet.mdur.tasks import GROUPS, SEEN, UNSEEN, Task, parse_task
 
@@ -38,15 +37,10 @@ def output_folder(text: str) -> Path:
 
 
 def size_hw(text: str) -> tuple[int, int]:
-    if text in NAMED_SIZES_HW:
-        return NAMED_SIZES_HW[text]
-    sides = re.fullmatch(r"(\d+)x(\d+)", text)
-    if not sides or not all(MIN_PHOTO_SIDE <= int(side) <= _MAX_SIDE for side in sides.groups()):
-        raise ArgumentTypeError(
-            f"expected {', '.join(NAMED_SIZES_HW)}, or WIDTHxHEIGHT with sides from "
-            f"{MIN_PHOTO_SIDE} to {_MAX_SIDE}, not {text!r}"
-        )
-    return int(sides[2]), int(sides[1])
+    try:
+        return parse_size_hw(text, range(MIN_PHOTO_SIDE, _MAX_SIDE + 1))
+    except ValueError as error:
+        raise ArgumentTypeError(f"{error}, not {text!r}") from error
 
 
 def _at_least(lowest: int, text: str) -> int:

@@ -1,5 +1,6 @@
-"""Read YAML into typed, frozen settings, naming the file and key of any mistake."""
+"""Read YAML and JSON into typed, frozen settings, naming the file and key of any mistake."""
 
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from damenet.errors import DamenetError
 
 MAX_CONFIG_BYTES = 256 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 20_000
+_MAX_PROBLEMS = 8
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x85\u2028\u2029]")
 _QUOTES_HINT = "put a Windows path in 'single quotes'"
 
@@ -46,9 +50,20 @@ def parse_yaml(data: bytes | str, origin: str, numbers_as_text: bool = False) ->
         raise DamenetError(f"{origin}, line {line}: {error.problem}{hint}") from error
     except yaml.YAMLError as error:
         raise DamenetError(f"{origin} is not YAML text in UTF-8 or UTF-16") from error
+    except (ValueError, OverflowError) as error:  # as from `!!int x`; its text quotes the value
+        raise DamenetError(f"{origin} holds a number that cannot be read") from error
     if not isinstance(values, dict | None):
         raise DamenetError(f"{origin} must hold `key: value` lines")
     return values or {}
+
+
+def parse_json(data: bytes | str, origin: str) -> Any:
+    try:
+        return json.loads(data)
+    except RecursionError as error:
+        raise DamenetError(f"{origin} is nested too deeply") from error
+    except ValueError as error:
+        raise DamenetError(f"{origin} is not valid JSON: {error}") from error
 
 
 def validated(kind: type[SettingsT], values: Mapping[str, Any], origin: str) -> SettingsT:
@@ -63,11 +78,49 @@ def validated(kind: type[SettingsT], values: Mapping[str, Any], origin: str) -> 
             else:
                 reason = problem["msg"].removeprefix("Value error, ")
                 problems.append(f"{key}: {reason}" if key else reason)
-        raise DamenetError(f"{origin}: {'; '.join(problems)}") from error
+        if len(problems) > _MAX_PROBLEMS:
+            problems[_MAX_PROBLEMS:] = [f"and {len(problems) - _MAX_PROBLEMS} more"]
+        text = _CONTROL_CHARACTER.sub(" ", "; ".join(problems))
+        raise DamenetError(f"{origin}: {text}") from error
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would keep the last one without a word."""
+    """Refuses a repeated key, where PyYAML would keep the last one without a word.
+
+    It also bounds the depth and size of what it builds. An alias counts as all that it stands for,
+    since a few lines of aliases to aliases stand for millions of values.
+    """
+
+    def __init__(self, stream: bytes | str) -> None:
+        super().__init__(stream)
+        self._depth = self._values = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()
+        is_alias = isinstance(event, yaml.AliasEvent)
+        self._count(self._depth, event.start_mark)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if is_alias:
+            self._count_inside(node, self._depth + 1, event.start_mark)
+        return node
+
+    def _count_inside(self, node: Any, depth: int, mark: Any) -> None:
+        if node.end_mark is None:  # it is still being read, so it holds this alias to itself
+            self._count(MAX_DEPTH, mark)
+        for item in node.value if isinstance(node, yaml.CollectionNode) else ():
+            for child in item if isinstance(item, tuple) else [item]:
+                self._count(depth, mark)
+                self._count_inside(child, depth + 1, mark)
+
+    def _count(self, depth: int, mark: Any) -> None:
+        self._values += 1
+        if depth >= MAX_DEPTH or self._values > MAX_VALUES:
+            limit = (
+                f"{MAX_DEPTH} levels of nesting" if depth >= MAX_DEPTH else f"{MAX_VALUES} values"
+            )
+            raise yaml.MarkedYAMLError(problem=f"past the limit of {limit}", problem_mark=mark)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

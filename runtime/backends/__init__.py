@@ -1,1 +1,1 @@
-"""What runs the two graphs: ONNX Runtime or TensorRT, behind one interface."""
+"""What runs a bundle's graphs: ONNX Runtime or TensorRT, behind one interface."""
