@@ -8,15 +8,20 @@ from damenet.errors import DamenetError
 from damenet.layout import Finder
 
 if TYPE_CHECKING:
-    from damenet.runtime.restorer import Restorer, Result
+    from damenet.runtime.restorer import Restorer, Result, Session
     from damenet.runtime.sources import open_source
 
 __version__ = "0.1.0"
-__all__ = ["DamenetError", "Restorer", "Result", "open_source"]
+__all__ = ["DamenetError", "Restorer", "Result", "Session", "open_source"]
 
 sys.meta_path.insert(0, Finder())
 
-_HOMES = {"Restorer": "restorer", "Result": "restorer", "open_source": "sources"}
+_HOMES = {
+    "Restorer": "restorer",
+    "Result": "restorer",
+    "Session": "restorer",
+    "open_source": "sources",
+}
 
 
 def __getattr__(name: str) -> Any:

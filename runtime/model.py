@@ -1,19 +1,27 @@
-"""Both networks on one backend, for frames of any size. Nothing here remembers a frame."""
+"""A bundle's graphs on one backend, for frames of any size. Nothing here remembers a frame."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from damenet.runtime.backends.base import Backend, Tensors
 from damenet.runtime.capture import check_frame
+from damenet.runtime.hiding import Hidden, clear_crops, filled
 from damenet.runtime.letterbox import NO_BARS, Bars, find_bars
-from damenet.runtime.tiling import Tile, map_tiles
+from damenet.runtime.power_curve import apply_power_curve
+from damenet.runtime.tiling import Tile, cut_tile, map_tiles, tile_size
 
-from damenet.bundle.manifest import Views
+from damenet.bundle.manifest import Network, Views
 from damenet.core import views
-from damenet.core.factors import FACTORS
+from damenet.core.factors import FACTORS, GLOBAL_FACTORS
 from damenet.core.frames import Floats, Frame
 from damenet.errors import DamenetError
+
+Tier = Literal["tone", "video", "photo"]
+TierChoice = Literal["auto", "tone", "video", "photo"]
+
+IS_GLOBAL = np.array([factor in GLOBAL_FACTORS for factor in FACTORS], np.float32)
+IS_SPATIAL = 1 - IS_GLOBAL
 
 _NO_TONE = np.zeros((1, 7, 8, 8), np.float32)
 _NO_SPECTRUM = np.zeros((1, 436), np.float32)
@@ -36,6 +44,16 @@ class Perception:
     """For the frame filter, if the model has one. Blur changes too quickly to smooth this."""
 
 
+class Condition(NamedTuple):
+    """What a tier's graphs are told besides the pixels. It may serve many frames."""
+
+    perception: Perception
+    mask: Floats
+    tier: Tier
+    tensors: Tensors
+    """The condition graph's inputs and outputs, by name."""
+
+
 class Restoration(NamedTuple):
     frame: Frame
     tone: Floats | None
@@ -47,15 +65,27 @@ class Model:
         self.backend = backend
         self.manifest = backend.manifest
         self.thresholds = np.array([self.manifest.thresholds[f] for f in FACTORS], np.float32)
+        self.is_split = "condition" in self.manifest.graphs
+        """False for formats 1 and 2, whose one restorer graph also makes the tone curve."""
+        has_tone = "tone" in self.manifest.graphs or (
+            not self.is_split and self.manifest.profile != "paper"
+        )
+        self.tiers: tuple[Tier, ...] = ("tone", "photo") if has_tone else ("photo",)
+        self.has_cheap_tone = has_tone and (self.is_split or backend.size.fixed_hw is None)
+        """An engine of format 1 or 2 gives its curve only for the price of a whole frame."""
 
-    def perceive(self, frame_bgr: Frame, earlier_bars: Bars = NO_BARS) -> Perception:
-        """Look at an (H, W, 3) uint8 BGR frame, leaving out any black bars."""
+    def perceive(
+        self, frame_bgr: Frame, earlier_bars: Bars = NO_BARS, hidden: Hidden | None = None
+    ) -> Perception:
+        """Look at an (H, W, 3) uint8 BGR frame, leaving out black bars and what is `hidden`."""
         check_frame(frame_bgr)
         bars = find_bars(frame_bgr, earlier_bars)
-        inputs = perceiver_inputs(bars.inside(frame_bgr), self.manifest.views)
-        outputs = self.backend.run("perceiver", inputs)
-        _check_finite("perceiver", *outputs.values())
+        hidden = None if hidden is None else bars.inside(hidden)
+        inputs = perceiver_inputs(bars.inside(frame_bgr), self.manifest.views, hidden)
+        outputs = self._run("perceiver", inputs)
         scores, embedding = outputs["scores"][0], outputs["embedding"][0]
+        if hidden is not None and not inputs["thumbnail"].any():
+            scores = np.zeros_like(scores)
         spectrum = outputs["spectrum"][0] if "spectrum" in outputs else None
         return Perception(scores, embedding, inputs["thumbnail"][0], bars, spectrum)
 
@@ -63,9 +93,16 @@ class Model:
         """(8,) float32: 1 where a score reaches its factor's threshold."""
         return (scores >= self.thresholds).astype(np.float32)
 
-    def restore(self, frame_bgr: Frame, perception: Perception, mask: Floats) -> Frame:
+    def tier_for(self, mask: Floats, choice: TierChoice = "auto") -> Tier:
+        """The tier that restores one picture. Formats 1 and 2 keep the pictures that they gave."""
+        is_enough = self.is_split and "tone" in self.tiers and not np.dot(mask, IS_SPATIAL)
+        return "tone" if choice == "tone" or (is_enough and choice != "photo") else "photo"
+
+    def restore(
+        self, frame_bgr: Frame, perception: Perception, mask: Floats, tier: TierChoice = "auto"
+    ) -> Frame:
         """A new frame of the same size with the factors in `mask` removed. Bars are untouched."""
-        return self.restore_after(frame_bgr, perception, mask, None, 0.0).frame
+        return self.restore_after(frame_bgr, perception, mask, None, 0.0, tier).frame
 
     def restore_after(
         self,
@@ -74,28 +111,102 @@ class Model:
         mask: Floats,
         earlier_tone: Floats | None,
         keep: float,
+        tier: TierChoice = "auto",
     ) -> Restoration:
         """As `restore`, with the share `keep` of an earlier frame's tone curve mixed in."""
         check_frame(frame_bgr)
-        bars, tone = perception.bars, None
+        condition = self.condition(perception, mask, self.tier_for(mask, tier))
+        return self.apply(frame_bgr, condition, earlier_tone, keep)
+
+    def condition(self, perception: Perception, mask: Floats, tier: Tier) -> Condition:
+        tensors = _condition_inputs(perception, mask)
+        if self.is_split:
+            tensors = {**tensors, **self._run("condition", tensors)}
+        elif tier == "tone":
+            # The curve comes from the thumbnail, so the smallest tile gives the frame's own.
+            corner = perception.thumbnail[:1, :1]
+            tile = cut_tile(corner, tile_size((1, 1), self.backend.size))
+            outputs = self._run("restorer", restorer_inputs(tile, perception, mask))
+            if "tone" not in outputs:
+                raise DamenetError("this model has no tone curve: use the photo tier")
+            tensors = {**tensors, "tone": outputs["tone"]}
+        return Condition(perception, mask, tier, tensors)
+
+    def apply(
+        self,
+        frame_bgr: Frame,
+        condition: Condition,
+        earlier_tone: Floats | None = None,
+        keep: float = 0.0,
+        on_cpu: bool = False,
+    ) -> Restoration:
+        """Run the tone or the photo tier, as the condition says. `on_cpu` is for `toned`."""
+        bars, tone = condition.perception.bars, mixed_tone(condition, earlier_tone, keep)
+        picture = bars.inside(frame_bgr)
+        if condition.tier == "tone":
+            assert tone is not None
+            picture = self.toned(picture, tone, on_cpu)
+        elif self.is_split:
+            tensors = condition.tensors if tone is None else {**condition.tensors, "tone": tone}
+            picture = self.through("restorer", picture, tensors)
+        else:
+            picture, tone = self._through_one_graph(picture, condition, earlier_tone, keep)
+        return Restoration(picture if bars == NO_BARS else bars.around(picture, frame_bgr), tone)
+
+    def toned(self, picture: Frame, tone: Floats, on_cpu: bool = False) -> Frame:
+        """The curve alone: on the GPU if there is one, unless `on_cpu` says that it is busy."""
+        if self.is_split and self.backend.on_gpu and not on_cpu:
+            return self.through("tone", picture, {"tone": tone})
+        return apply_power_curve(picture, tone)
+
+    def through(self, graph: Network, picture: Frame, tensors: Tensors) -> Frame:
+        """A picture of any size, through a graph that takes `frame` and gives `restored`."""
+
+        def restore_tile(tile: Tile) -> Frame:
+            return self._run(graph, {**tensors, **_tile_inputs(tile)})["restored"][0]
+
+        return map_tiles(picture, self.backend.size, restore_tile)
+
+    def _through_one_graph(
+        self, picture: Frame, condition: Condition, earlier_tone: Floats | None, keep: float
+    ) -> Restoration:
+        tone = None
 
         def restore_tile(tile: Tile) -> Frame:
             nonlocal tone
-            inputs = restorer_inputs(tile, perception, mask, earlier_tone, keep)
-            outputs = self.backend.run("restorer", inputs)
+            inputs = restorer_inputs(tile, condition.perception, condition.mask, earlier_tone, keep)
+            outputs = self._run("restorer", inputs)
             tone = outputs.get("tone")
-            _check_finite("restorer", outputs["health"], _NO_TONE if tone is None else tone)
             return outputs["restored"][0]
 
-        picture = map_tiles(bars.inside(frame_bgr), self.backend.size, restore_tile)
-        return Restoration(picture if bars == NO_BARS else bars.around(picture, frame_bgr), tone)
+        picture = map_tiles(picture, self.backend.size, restore_tile)
+        return Restoration(picture, tone)
+
+    def _run(self, graph: Network, inputs: Tensors) -> Tensors:
+        outputs = self.backend.run(graph, inputs)
+        check_finite(graph, outputs)
+        return outputs
 
 
-def perceiver_inputs(picture_bgr: Frame, sizes: Views) -> Tensors:
-    return {
-        "crops": views.crops(picture_bgr, sizes.crop_size, sizes.crop_count),
-        "thumbnail": views.thumbnail(picture_bgr, sizes.thumbnail_size)[None],
-    }
+def mixed_tone(condition: Condition, earlier_tone: Floats | None, keep: float) -> Floats | None:
+    tone = condition.tensors.get("tone")
+    if tone is None or earlier_tone is None:
+        return tone
+    return (tone * (1 - keep) + earlier_tone * keep).astype(np.float32)
+
+
+def thumbnail_of(picture_bgr: Frame, sizes: Views, hidden: Hidden | None = None) -> Frame:
+    thumbnail = views.thumbnail(picture_bgr, sizes.thumbnail_size)
+    if hidden is None:
+        return thumbnail
+    return filled(thumbnail, views.thumbnail(hidden, sizes.thumbnail_size))
+
+
+def perceiver_inputs(picture_bgr: Frame, sizes: Views, hidden: Hidden | None = None) -> Tensors:
+    crops = views.crops(picture_bgr, sizes.crop_size, sizes.crop_count)
+    if hidden is not None:
+        crops = clear_crops(crops, views.crops(hidden, sizes.crop_size, sizes.crop_count))
+    return {"crops": crops, "thumbnail": thumbnail_of(picture_bgr, sizes, hidden)[None]}
 
 
 def restorer_inputs(
@@ -105,20 +216,30 @@ def restorer_inputs(
     earlier_tone: Floats | None = None,
     keep: float = 0.0,
 ) -> Tensors:
-    """The restorer's feed for one padded tile, which `tiling.cut_tile` makes."""
+    """The feed of a format 1 or 2 restorer for one padded tile, which `tiling.cut_tile` makes."""
     return {
-        "frame": tile.pixels[None],
+        **_tile_inputs(tile),
+        **_condition_inputs(perception, mask),
+        "earlier_tone": _NO_TONE if earlier_tone is None else earlier_tone,
+        "keep": np.full((1, 1, 1, 1), 0.0 if earlier_tone is None else keep, np.float32),
+    }
+
+
+def check_finite(graph: str, outputs: Tensors) -> None:
+    """A picture is whole numbers, so its graph's `health` output speaks for it."""
+    if not all(np.isfinite(out).all() for out in outputs.values() if out.dtype.kind == "f"):
+        raise NotFiniteError(f"the {graph}'s output is not finite")
+
+
+def _tile_inputs(tile: Tile) -> Tensors:
+    return {"frame": tile.pixels[None], "window": np.array([tile.window], np.float32)}
+
+
+def _condition_inputs(perception: Perception, mask: Floats) -> Tensors:
+    return {
         "mask": np.array([mask], np.float32),
         "embedding": np.array([perception.embedding], np.float32),
         "scores": np.array([perception.scores], np.float32),
         "thumbnail": perception.thumbnail[None],
-        "window": np.array([tile.window], np.float32),
-        "earlier_tone": _NO_TONE if earlier_tone is None else earlier_tone,
-        "keep": np.full((1, 1, 1, 1), 0.0 if earlier_tone is None else keep, np.float32),
         "spectrum": _NO_SPECTRUM if perception.spectrum is None else perception.spectrum[None],
     }
-
-
-def _check_finite(network: str, *outputs: Floats) -> None:
-    if not all(np.isfinite(output).all() for output in outputs):
-        raise NotFiniteError(f"the {network}'s output is not finite")

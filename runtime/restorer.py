@@ -1,94 +1,109 @@
 """The Python API: restore a picture or a stream, and never lose a frame to a fault."""
 
-import logging
-import math
-import time
+import threading
 import weakref
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, cast
+from types import MappingProxyType
+from typing import Any, cast
 
 from damenet.runtime.backends.base import Backend
 from damenet.runtime.backends.choose import BackendName, open_backend
-from damenet.runtime.capture import NOMINAL_FPS, Capture, check_frame
-from damenet.runtime.model import Model
-from damenet.runtime.session.steadiness import Memory, advance
-from damenet.runtime.watchdog import FILE_PATIENCE, LIVE_PATIENCE, Watchdog, WatchedBackend
+from damenet.runtime.capture import Capture, check_frame
+from damenet.runtime.model import Tier
+from damenet.runtime.session import controls, picture
+from damenet.runtime.session.guard import Guard
+from damenet.runtime.session.picture import Decision
+from damenet.runtime.session.result import Mode, Result
+from damenet.runtime.session.session import Session
+from damenet.runtime.watchdog import FILE_PATIENCE, LIVE_PATIENCE
+from numpy.typing import NDArray
 
 from damenet.core.factors import FACTORS
-from damenet.core.frames import Frame
-from damenet.errors import DamenetError
+from damenet.core.frames import Floats, Frame
 from damenet.weights import SHIPPED_BUNDLE
 
-Mode = Literal["restored", "clean", "bypass", "fault"]
-
-_log = logging.getLogger(__name__)
-_FAULT_LOG_INTERVAL_S = 10.0
-
-
-@dataclass(frozen=True, slots=True)
-class Result:
-    frame: Frame
-    """(H, W, 3) uint8 BGR. Unless `mode` is "restored" this is `raw` itself, not a copy."""
-    raw: Frame
-    scores: dict[str, float]
-    """A probability for each factor; all 0 in bypass and on a fault, when nothing was measured."""
-    active: tuple[str, ...]
-    """The factors being removed."""
-    mode: Mode
-    index: int
-    time: float
-    """Seconds: the Unix time of capture when live, else the position in the file."""
-    latency_ms: float
-    """Until this result: from capture when live, else from when the frame was handed over."""
-    dropped: int
-    fault: str | None = None
-    """What went wrong, when `mode` is "fault"."""
+__all__ = ["Decision", "Mode", "Restorer", "Result", "Session"]
 
 
 class Restorer:
-    """Restores frames with a bundle, by default the shipped one. Any thread may call it.
+    """Restores frames with a bundle, by default the shipped one.
 
     `backend` is "auto", "tensorrt", "onnxruntime", or an open Backend, which its owner closes.
+    Any thread may call it or set a control. A bad value raises `DamenetError` and changes nothing.
     """
 
-    def __init__(self, bundle: str | Path | None = None, backend: str | Backend = "auto") -> None:
+    def __init__(
+        self,
+        bundle: str | Path | None = None,
+        backend: str | Backend = "auto",
+        tier: str = "auto",
+        min_fps: float = 20,
+    ) -> None:
         folder = SHIPPED_BUNDLE if bundle is None else Path(bundle)
         self.backend = (
             backend
             if isinstance(backend, Backend)
             else open_backend(folder, cast(BackendName, backend))
         )
-        self.bypass = False
-        """While true, frames go out raw and the backend is not called. Any thread may set it."""
-        self.faults = 0
-        """How many frames have gone out raw because of a fault."""
-        watchdog = Watchdog(self.backend)
-        self._live_model = Model(WatchedBackend(watchdog, LIVE_PATIENCE))
-        self._file_model = Model(WatchedBackend(watchdog, FILE_PATIENCE))
-        self._fault_logged_at = -math.inf
-        self._release = weakref.finalize(self, watchdog.close, self.backend is not backend)
+        self._guard = Guard(self.backend, LIVE_PATIENCE, FILE_PATIENCE)
+        self._release = weakref.finalize(self, self._guard.close, self.backend is not backend)
+        self._setting = threading.Lock()
+        try:
+            self.tier, self.min_fps = tier, min_fps
+        except BaseException:
+            self.close()
+            raise
 
-    def restore(self, frame: Frame) -> Result:
-        """Restore one (H, W, 3) uint8 BGR picture of any size, with no memory of others."""
-        return self._process(Capture(frame, 0, 0.0), None, age_s=None)[0]
+    def restore(
+        self, frame: Frame, valid: NDArray[Any] | None = None, decision: Decision | None = None
+    ) -> Result:
+        """Restore one (H, W, 3) uint8 BGR picture of any size, with no memory of others.
 
-    def stream(self, frames: Iterable[Capture | Frame]) -> Iterator[Result]:
-        """One result for each frame, steady over time. Bare arrays count as a 30 fps file."""
-        memory = None
-        for index, item in enumerate(frames):
-            if isinstance(item, Capture):
-                result, memory = self._process(item, memory, item.age_s())
-            else:
-                result, memory = self._process(
-                    Capture(item, index, index / NOMINAL_FPS), memory, age_s=None
-                )
-            if result.fault:
-                self._log_fault(result)
-            yield result
+        Where `valid`, (H, W) bool, is false, pixels are not judged. A `decision` stands in for the
+        picture's own.
+        """
+        check_frame(frame)
+        picture.check_valid(valid, frame)
+        model = self._guard.file_model
+        return self._guard.result(
+            Capture(frame, 0, 0.0),
+            lambda asked: picture.restore_picture(model, frame, asked, valid, decision),
+        )
+
+    def decide(
+        self, frame: Frame, valid: NDArray[Any] | None = None, scores: Floats | None = None
+    ) -> Decision:
+        """What `restore` would do, with `scores` in place of the picture's own. A fault raises."""
+        check_frame(frame)
+        picture.check_valid(valid, frame)
+        with self._guard.raising():
+            guard = self._guard
+            return picture.decide(guard.file_model, frame, guard.controls, valid, scores)
+
+    def session(self, live: bool = False) -> Session:
+        """A stream to feed a frame at a time. A `live` one keeps up `min_fps`."""
+        return Session(self._guard, live, owner=self)
+
+    def stream(
+        self, frames: Iterable[Capture | Frame], live: bool | None = None
+    ) -> Iterator[Result]:
+        """One result for each frame, steady over time.
+
+        Unless `live` is given, a source says whether it is. Bare arrays count as a 30 fps file, and
+        captures of your own as live if the first bears the present time.
+        """
+        live = getattr(frames, "live", None) if live is None else live
+        session = None
+        for item in frames:
+            if live is None:
+                live = isinstance(item, Capture) and item.age_s() is not None
+            session = session or self.session(live)
+            yield session.step(item)
 
     def close(self) -> None:
+        """Streams on other threads end at once, with a `DamenetError`."""
         self._release()
 
     def __enter__(self) -> "Restorer":
@@ -97,53 +112,74 @@ class Restorer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _process(
-        self, capture: Capture, memory: Memory | None, age_s: float | None
-    ) -> tuple[Result, Memory | None]:
-        start = time.perf_counter()
-        if not self._release.alive:
-            raise DamenetError("this Restorer is closed: make a new one")
-        check_frame(capture.frame)
-        frame, scores, fault = capture.frame, dict.fromkeys(FACTORS, 0.0), None
-        active: tuple[str, ...] = ()
-        mode: Mode
-        if self.bypass:
-            mode, memory = "bypass", None
-        else:
-            model = self._file_model if age_s is None else self._live_model
-            try:
-                memory, frame = advance(model, memory, capture.frame, capture.time)
-            except Exception as error:  # whatever it is, a pilot needs the picture more
-                mode, fault = "fault", _one_line(error)
-                self.faults += 1
-            else:
-                scores = dict(zip(FACTORS, memory.perception.scores.tolist(), strict=True))
-                if memory.correction:
-                    switches = zip(FACTORS, memory.correction.mask, strict=True)
-                    active = tuple(factor for factor, on in switches if on)
-                mode = "restored" if active else "clean"
-        result = Result(
-            frame=frame,
-            raw=capture.frame,
-            scores=scores,
-            active=active,
-            mode=mode,
-            index=capture.index,
-            time=capture.time,
-            latency_ms=1000 * ((age_s or 0.0) + time.perf_counter() - start),
-            dropped=capture.dropped,
-            fault=fault,
-        )
-        return result, memory
+    @property
+    def faults(self) -> int:
+        """How many frames have gone out raw because of a fault."""
+        return self._guard.faults
 
-    def _log_fault(self, result: Result) -> None:
-        if time.monotonic() - self._fault_logged_at >= _FAULT_LOG_INTERVAL_S:
-            self._fault_logged_at = time.monotonic()
-            _log.warning(
-                "frame %d goes out raw (fault %d): %s", result.index, self.faults, result.fault
-            )
+    @faults.setter
+    def faults(self, count: int) -> None:
+        self._guard.faults = count
 
+    @property
+    def tiers(self) -> tuple[Tier, ...]:
+        """The tiers that this bundle has, lightest first."""
+        return self._guard.file_model.tiers
 
-def _one_line(error: Exception) -> str:
-    text = " ".join(str(error).split())
-    return text if isinstance(error, DamenetError) else f"{type(error).__name__}: {text}"
+    @property
+    def bypass(self) -> bool:
+        """While true, frames go out raw and the backend is not called."""
+        return self._guard.controls.bypass
+
+    @bypass.setter
+    def bypass(self, bypass: bool) -> None:
+        self._set(bypass=controls.checked_bypass(bypass))
+
+    @property
+    def factors(self) -> Mapping[str, str]:
+        """Each factor's switch: "off", "auto" or "on". Those left out of an assignment are auto."""
+        return MappingProxyType(dict(zip(FACTORS, self._guard.controls.switches, strict=True)))
+
+    @factors.setter
+    def factors(self, factors: Mapping[str, str]) -> None:
+        self._set(switches=controls.checked_factors(factors))
+
+    @property
+    def strength(self) -> float:
+        """From 0, which gives the input, to 1."""
+        return self._guard.controls.strength
+
+    @strength.setter
+    def strength(self, strength: float) -> None:
+        self._set(strength=controls.checked_strength(strength))
+
+    @property
+    def protected(self) -> Sequence[tuple[int, int, int, int]]:
+        """Regions (x, y, width, height) that are left as they came, and that are not judged."""
+        return tuple((x, y, w, h) for x, y, w, h in self._guard.controls.protected)
+
+    @protected.setter
+    def protected(self, regions: Sequence[tuple[int, int, int, int]]) -> None:
+        self._set(protected=controls.checked_regions(regions))
+
+    @property
+    def tier(self) -> str:
+        """One of `tiers`, or "auto" for the lightest that removes all that is there."""
+        return self._guard.controls.tier
+
+    @tier.setter
+    def tier(self, tier: str) -> None:
+        self._set(tier=controls.checked_tier(tier, self.tiers))
+
+    @property
+    def min_fps(self) -> float:
+        """A live stream falls back to the tone tier to keep up this rate. 0 turns that off."""
+        return self._guard.controls.min_fps
+
+    @min_fps.setter
+    def min_fps(self, min_fps: float) -> None:
+        self._set(min_fps=controls.checked_min_fps(min_fps))
+
+    def _set(self, **changes: Any) -> None:
+        with self._setting:
+            self._guard.controls = replace(self._guard.controls, **changes)

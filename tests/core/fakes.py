@@ -35,6 +35,12 @@ def scene(seed=0, size_hw=(96, 128), low=40, high=160):
     return np.clip(smooth + grain, 0, 255).astype(np.uint8)
 
 
+def power_curve(gain):
+    """The tone that multiplies a picture by `gain`."""
+    values = np.float32([gain] * 3 + [-0.004 * gain] * 3 + [1])
+    return np.tile(values.reshape(1, 7, 1, 1), (1, 1, 8, 8))
+
+
 class FakeBackend(Backend):
     """Sees `scores`, and restores by `gain * frame + residual`. Change any attribute at any time.
 
@@ -99,12 +105,12 @@ class FakeBackend(Backend):
         frame, mask = inputs["frame"][0], inputs["mask"][0]
         size_hw = frame.shape[:2]
         assert size_hw == (self.size.fixed_hw or self.size.padded(size_hw))
-        if self.delay_s:
+        if self.delay_s and inputs["window"][0, 2] < self.size.minimum:  # not just for the curve
             time.sleep(self.delay_s)
         gain = self.gain(inputs["thumbnail"][0]) if callable(self.gain) else self.gain
         gain = gain if mask @ task_mask(GLOBAL_FACTORS) else 1.0
         keep = inputs["keep"]
-        tone = (gain * (1 - keep) + inputs["earlier_tone"] * keep).astype(np.float32)
+        tone = (power_curve(gain) * (1 - keep) + inputs["earlier_tone"] * keep).astype(np.float32)
         added = sum(self.residual.get(f, 0) for f, on in zip(FACTORS, mask, strict=True) if on)
         restored = cv2.addWeighted(frame, float(tone.flat[0]), frame, 0, added)
         return {"restored": restored[None], "health": np.ones(1, np.float32), "tone": tone}

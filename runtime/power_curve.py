@@ -1,0 +1,53 @@
+"""The OpenCV twin of the tone graph for the "power" curve: `gain * x ** exponent + offset`."""
+
+import functools
+
+import cv2
+import numpy as np
+
+from damenet.core.frames import Floats, Frame
+
+_BLACK = 0.004  # part of the curve's definition, as in train/models/base.py
+_LEVELS = np.arange(256, dtype=np.float32) / 255 + _BLACK
+# The floats of a strip stay in the cache, and BLAS does so small a product on one thread.
+_STRIP_VALUES = 48_000
+
+
+def apply_power_curve(picture: Frame, tone: Floats) -> Frame:
+    """A new picture. `tone` is (1, 7, h, w): three gains, three offsets and the exponent."""
+    height, width = picture.shape[:2]
+    table = _LEVELS ** tone[0, 6, 0, 0]
+    gains, offsets = (_widened(255 * grid, width) for grid in (tone[0, :3], tone[0, 3:6]))
+    strips = _strips(height, len(gains), max(1, _STRIP_VALUES // (3 * width)))
+    levels, gain, offset = np.empty((3, max(len(w) for *_, w in strips), 3 * width), np.float32)
+    source = np.ascontiguousarray(picture).reshape(height, -1)
+    toned = np.empty_like(source)
+    for rows, cells, weights in strips:
+        count = len(weights)
+        cv2.LUT(source[rows], table, dst=levels[:count])
+        np.matmul(weights, gains[cells], out=gain[:count])
+        np.matmul(weights, offsets[cells], out=offset[:count])
+        cv2.multiply(levels[:count], gain[:count], dst=gain[:count])
+        cv2.add(gain[:count], offset[:count], dst=toned[rows], dtype=cv2.CV_8U)
+    return toned.reshape(picture.shape)
+
+
+def _widened(grid: Floats, width: int) -> Floats:
+    """(3, h, w) to (h, 3 * width): each row of cells, interpolated along a row of pixels."""
+    cells = np.ascontiguousarray(grid.transpose(1, 2, 0), np.float32)
+    return cv2.resize(cells, (width, len(cells))).reshape(len(cells), -1)
+
+
+@functools.lru_cache(maxsize=4)
+def _strips(height: int, cells: int, most_rows: int) -> list[tuple[slice, slice, Floats]]:
+    """For each strip: its rows, the two rows of cells that it lies between, and their weights."""
+    position = np.clip((np.arange(height) + 0.5) * cells / height - 0.5, 0, cells - 1)
+    above = np.minimum(position.astype(int), cells - 2)
+    weights = np.stack([above + 1 - position, position - above], axis=1).astype(np.float32)
+    strips = []
+    for cell in range(cells - 1):
+        first, end = np.searchsorted(above, [cell, cell + 1])
+        for top in range(first, end, most_rows):
+            rows = slice(top, min(top + most_rows, end))
+            strips.append((rows, slice(cell, cell + 2), weights[rows]))
+    return strips
