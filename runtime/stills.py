@@ -1,12 +1,15 @@
 """Restore one photo or a folder of them, keeping names, sub-folders and metadata."""
 
+import logging
 import os
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from damenet.runtime.photo_files.left_out import refuse_unsupported_picture, warn_of_left_out
+from damenet.runtime.photo_files.measurements import MeasurementError
 from damenet.runtime.photo_files.reading import PhotoFile, read_photo
 from damenet.runtime.photo_files.writing import encode_photo
 from damenet.runtime.restorer import Restorer, Result
@@ -14,9 +17,12 @@ from damenet.runtime.writable import make_folder
 from PIL import Image
 from tqdm import tqdm
 
+import damenet
 from damenet.core.files import replacing
 from damenet.core.photos import PICTURE_SUFFIXES, find_photos
 from damenet.errors import DamenetError
+
+logger = logging.getLogger(__name__)
 
 
 class _Job(NamedTuple):
@@ -45,19 +51,50 @@ def restore_photos(
     failures = []
     progress = tqdm(jobs, unit="photo", disable=None if len(jobs) > 1 else True)
     for index, (name, path, target) in enumerate(progress):
-        result = None
+        results: list[Result] = []
+        try:
+            _restore(restorer, path, target, results.append)
+        except DamenetError as error:
+            failures.append(str(error))
+        if results and on_result:
+            on_result(name, replace(results[0], index=index))
+    return failures
+
+
+def restore_photo(restorer: Restorer, path: Path, target: Path) -> Result | None:
+    """Restore one photo, in the format that `target`'s suffix names, and return its upright result.
+
+    A picture that people measure from is copied, and gives None. An error starts with `path`, and
+    leaves `target` as it was.
+    """
+    results: list[Result] = []
+    _restore(restorer, path, target, results.append)
+    return results[0] if results else None
+
+
+def _restore(
+    restorer: Restorer,
+    path: Path,
+    target: Path,
+    on_result: Callable[[Result], None],
+) -> None:
+    """`on_result` is called before writing, so that it also hears of a fault."""
+    verb = "read it"
+    try:
         try:
             photo = read_photo(path)
-            result = replace(restorer.restore(photo.pixels.frame()), index=index)
-            _write(photo, result, path, target)
-        except DamenetError as error:
-            failures.append(f"{path}: {error}")
-        except OSError as error:
-            verb = f"write {target}" if result else "read it"
-            failures.append(f"{path}: cannot {verb}: {error.strerror}")
-        if result and on_result:
-            on_result(name, result)
-    return failures
+        except MeasurementError as error:
+            verb = f"write {target}"
+            _copy(path, target, error)
+            return
+        result = restorer.restore(photo.pixels.frame())
+        on_result(result)
+        verb = f"write {target}"
+        _write(photo, result, path, target)
+    except DamenetError as error:
+        raise DamenetError(f"{path}: {error}") from error
+    except OSError as error:
+        raise DamenetError(f"{path}: cannot {verb}: {error.strerror}") from error
 
 
 def _jobs(source: Path, output: Path) -> list[_Job]:
@@ -107,15 +144,24 @@ def _identity(path: Path) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
+def _copy(path: Path, target: Path, reason: MeasurementError) -> None:
+    if _format_of(target) != _format_of(path):
+        raise DamenetError(f"{reason}, so it is only copied: write it as {path.suffix}")
+    make_folder(target.parent)
+    with replacing(target) as partial:
+        shutil.copyfile(path, partial)
+    logger.warning("%s is copied unchanged: %s", path, reason)
+
+
 def _write(photo: PhotoFile, result: Result, path: Path, target: Path) -> None:
     if result.fault:
         raise DamenetError(f"not restored, because {result.fault}")
     same_suffix = target.suffix.lower() == path.suffix.lower()
-    format_name = (
-        photo.format if same_suffix else Image.registered_extensions()[target.suffix.lower()]
-    )
-    if result.mode == "restored":
-        data = encode_photo(photo, photo.pixels.restored(result.raw, result.frame), format_name)
+    format_name = photo.format if same_suffix else _format_of(target)
+    if result.mode == "restored" and not photo.pixels.is_empty:
+        pixels = photo.pixels.restored(result.raw, result.frame)
+        mark = f"Restored by damenet {damenet.__version__}: {', '.join(result.active)}"
+        data = encode_photo(photo, pixels, format_name, mark)
     elif format_name == photo.format:
         data = photo.data
     else:
@@ -123,3 +169,7 @@ def _write(photo: PhotoFile, result: Result, path: Path, target: Path) -> None:
     make_folder(target.parent)
     with replacing(target) as partial:
         partial.write_bytes(data)
+
+
+def _format_of(path: Path) -> str:
+    return Image.registered_extensions().get(path.suffix.lower(), "")

@@ -10,8 +10,9 @@ from typing import cast
 
 import cv2
 import numpy as np
+from damenet.runtime.photo_files import measurements, tiff_pages
 from damenet.runtime.photo_files.pixels import Layout, Pixels
-from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from damenet.core.photos import MAX_PHOTO_PIXELS
 from damenet.errors import DamenetError
@@ -36,20 +37,55 @@ def read_photo(path: Path) -> PhotoFile:
     """Errors do not name the file; the caller does."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise DamenetError(f"the file is past the limit of {MAX_FILE_BYTES // 2**20} MiB")
-    with opened(path) as image:
-        if image.width * image.height > MAX_PHOTO_PIXELS:
-            raise DamenetError(f"{image.width}x{image.height} is {_SIZE_LIMIT}")
+    data = path.read_bytes()
+    if data.startswith(tiff_pages.SIGNATURES):
+        return _read_tiff(data)
+    with opened(data) as image:
+        _check_size(*image.size)
         # A camera's JPEG with an appended preview opens as MPO.
         format_name = "JPEG" if image.format == "MPO" else str(image.format)
+        if format_name == "TIFF":
+            raise DamenetError("this TIFF is damaged: its header is not valid")
         if format_name != "JPEG" and getattr(image, "is_animated", False):
             raise DamenetError("it holds several pages or frames: save each as a file of its own")
-        data = path.read_bytes()
-        tag = image.getexif().get(ExifTags.Base.Orientation)
-        orientation = tag if isinstance(tag, int) else 1
+        exif = image.getexif()
+        if format_name == "JPEG":
+            measurements.check_jpeg(data, exif.get(ExifTags.Base.Make))
+        orientation = _orientation(exif.get(ExifTags.Base.Orientation))
         pixels = _decoded(image, data)
-    # Pillow has already turned a TIFF.
-    upright = pixels if format_name == "TIFF" else pixels.turned(orientation)
-    return PhotoFile(data, format_name, orientation, upright)
+    if pixels.layout.endswith("A"):
+        pixels = pixels.only(pixels.values[..., -1] > 0)
+    return PhotoFile(data, format_name, orientation, pixels.turned(orientation))
+
+
+def _read_tiff(data: bytes) -> PhotoFile:
+    with tiff_pages.opened_tiff(data) as tiff:
+        page = tiff.pages.first
+        measurements.check_tiff(page)
+        _check_size(page.imagewidth, page.imagelength)
+        pages = tiff_pages.all_pages(tiff)
+        orientation = _orientation(page.tags.valueof(ExifTags.Base.Orientation))
+        if layout := tiff_pages.colour_layout(page):
+            pixels = tiff_pages.page_pixels(page, tiff_pages.bands(page), layout)
+        elif tiff_pages.no_data(page) is not None:
+            raise DamenetError("its no-data value would not survive conversion: save it as RGB")
+        else:
+            with opened(data) as image:  # Pillow converts palettes and the like, and turns them
+                pixels = _decoded(image, data).turned(orientation, back=True)
+            if pixels.values.shape[:2] != (page.imagelength, page.imagewidth):
+                raise DamenetError("this TIFF is damaged: its tags disagree about its size")
+        pixels = tiff_pages.masked(pixels, pages)
+    measurements.check_tiff_values(pixels)
+    return PhotoFile(data, "TIFF", orientation, pixels.turned(orientation))
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PHOTO_PIXELS:
+        raise DamenetError(f"{width}x{height} is {_SIZE_LIMIT}")
+
+
+def _orientation(tag: object) -> int:
+    return int(tag) if isinstance(tag, int) else 1
 
 
 @contextmanager
@@ -75,11 +111,6 @@ def opened(source: Path | bytes) -> Iterator[Image.Image]:
 
 
 def _decoded(image: Image.Image, data: bytes) -> Pixels:
-    if isinstance(image, TiffImagePlugin.TiffImageFile):
-        bits = int(np.max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, 1)))
-        if bits > 8 and not (bits == 16 and image.mode.startswith("I;16")):
-            kind = {"F": "floating-point", "I": "integer"}.get(image.mode, image.mode)
-            raise DamenetError(f"{bits}-bit {kind} TIFF is not supported: save it as 16-bit PNG")
     image.load()
     if image.format == "PNG" and data[_PNG_DEPTH_AT] == 16:
         return _deep_png(image, data)

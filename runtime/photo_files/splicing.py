@@ -6,6 +6,7 @@ MakerNote.
 
 import re
 import struct
+import zlib
 from collections.abc import Iterator
 
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # those followed by a length, and the end
@@ -16,33 +17,50 @@ _PNG_SIGNATURE = 8
 _PNG_PIXEL_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"IEND", b"tRNS", b"bKGD", b"sBIT", b"hIST"}
 
 
-def splice_jpeg(original: bytes, encoded: bytes) -> bytes:
-    """`encoded`'s picture, with `original`'s metadata and whatever follows its picture."""
+def splice_jpeg(original: bytes, encoded: bytes, mark: str = "") -> bytes:
+    """`encoded`'s picture, with `original`'s metadata and whatever follows its picture.
+
+    `mark` becomes a comment, ahead of any others: a reader that shows only one shows the last.
+    """
+    comment = struct.pack(">BBH", 0xFF, _COMMENT, len(mark) + 2) + mark.encode() if mark else b""
     spliced = bytearray(b"\xff\xd8")
     index_at, old_end = None, len(original)
-    for marker, start, end in _segments(original):
+    for marker, start, end in jpeg_segments(original):
         if _is_metadata(marker, original[start:end]):
             if marker == 0xE2 and original.startswith(b"MPF\0", start + 4):
                 index_at = (start + _MPF_HEADER, len(spliced) + _MPF_HEADER)
+            elif marker == _COMMENT:
+                spliced += comment
+                comment = b""
             spliced += original[start:end]
         elif marker == _END:
             old_end = end
-    picture_at = next(s for m, s, e in _segments(encoded) if not _is_metadata(m, encoded[s:e]))
-    spliced += encoded[picture_at:]
+    picture_at = next(s for m, s, e in jpeg_segments(encoded) if not _is_metadata(m, encoded[s:e]))
+    spliced += comment + encoded[picture_at:]
     if index_at:
         old_at, new_at = index_at
         _move_previews(spliced, new_at, shift=(len(spliced) - new_at) - (old_end - old_at))
     return bytes(spliced) + original[old_end:]
 
 
-def splice_png(original: bytes, encoded: bytes) -> bytes:
+def splice_png(original: bytes, encoded: bytes, mark: str = "") -> bytes:
     """`encoded`'s picture, with every chunk of `original` that does not describe its pixels."""
     header, *picture = (chunk for chunk in _chunks(encoded) if chunk[4:8] in _PNG_PIXEL_CHUNKS)
     metadata = (chunk for chunk in _chunks(original) if chunk[4:8] not in _PNG_PIXEL_CHUNKS)
-    return b"".join([encoded[:_PNG_SIGNATURE], header, *metadata, *picture])
+    text = b"tEXtProcessingSoftware\0" + mark.encode()
+    marked = struct.pack(f">I{len(text)}sI", len(text) - 4, text, zlib.crc32(text)) if mark else b""
+    return b"".join([encoded[:_PNG_SIGNATURE], header, *metadata, marked, *picture])
 
 
-def _segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:
+def mark_webp(webp: bytes, mark: str) -> bytes:
+    """With `mark` as a RIFF comment, which leaves the EXIF and XMP as they came."""
+    text = mark.encode() + bytes(2 - len(mark) % 2)
+    info = b"INFOICMT" + struct.pack("<I", len(text)) + text
+    body = webp[8:] + b"LIST" + struct.pack("<I", len(info)) + info
+    return b"RIFF" + struct.pack("<I", len(body)) + body
+
+
+def jpeg_segments(jpeg: bytes) -> Iterator[tuple[int, int, int]]:
     """Marker, start and end of each segment of the first picture."""
     end = 2
     while match := _MARKER.search(jpeg, end):

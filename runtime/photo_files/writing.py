@@ -4,9 +4,11 @@ import io
 from typing import Any
 
 import cv2
+import numpy as np
 from damenet.runtime.photo_files.pixels import Pixels
 from damenet.runtime.photo_files.reading import PhotoFile, opened
-from damenet.runtime.photo_files.splicing import splice_jpeg, splice_png
+from damenet.runtime.photo_files.splicing import mark_webp, splice_jpeg, splice_png
+from damenet.runtime.photo_files.tiff_writing import PIXEL_TAGS, PROCESSING_SOFTWARE, rewrite_tiff
 from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin
 
 from damenet.errors import DamenetError
@@ -26,27 +28,34 @@ _HOLDS = {
     "WEBP": {"L", "LA", "RGB", "RGBA"},
     "BMP": {"L", "RGB"},
 }
-_TIFF_PIXEL_TAGS = (
-    *(256, 257, 258, 259, 262, 266, 273, 277, 278, 279, 284, 292, 293, 317, 320),
-    *(322, 323, 324, 325, 330, 338, 339, 347, 513, 514, 529, 530, 531, 532),
-)
-"""Size, depth, compression, palette, strips and tiles: they describe the old pixel data."""
+_SPLICERS = {"JPEG": splice_jpeg, "PNG": splice_png}
+_ONE_PIXEL = Pixels(np.zeros((1, 1, 3), np.uint8), "RGB")
 
 
-def encode_photo(photo: PhotoFile, upright: Pixels, format_name: str) -> bytes:
+def encode_photo(photo: PhotoFile, upright: Pixels, format_name: str, mark: str = "") -> bytes:
+    """`mark` is ASCII text that says how the photo was changed. A BMP has no place for it."""
+    pixels = upright.turned(photo.orientation, back=True)
+    if format_name == photo.format == "TIFF":
+        return rewrite_tiff(photo.data, pixels, mark)
     kind = f"16-bit {upright.layout}" if upright.is_deep else upright.layout
     if kind not in _HOLDS[format_name]:
-        fitting = " or ".join(name for name, kinds in _HOLDS.items() if kind in kinds)
-        raise DamenetError(f"{format_name} cannot hold {kind} pixels: write it as {fitting}")
-    pixels = upright.turned(photo.orientation, back=True)
+        fitting = (name for name, kinds in _HOLDS.items() if kind in kinds or name == photo.format)
+        raise DamenetError(
+            f"{format_name} cannot hold {kind} pixels: write it as {' or '.join(fitting)}"
+        )
     with opened(photo.data) as source:
-        if format_name == photo.format == "JPEG":
-            return splice_jpeg(photo.data, _encoded(pixels, "JPEG"))
-        if format_name == photo.format == "PNG":
-            return splice_png(photo.data, _encoded(pixels, "PNG"))
         if format_name == "BMP":  # it has no tag to say that it is turned
             return _encoded(upright, "BMP")
-        return _encoded(pixels, format_name, **_metadata(source, format_name))
+        if format_name in _SPLICERS:
+            donor = photo.data
+            if format_name != photo.format:
+                donor = _encoded(_ONE_PIXEL, format_name, **_metadata(source, format_name))
+            return _SPLICERS[format_name](donor, _encoded(pixels, format_name), mark)
+        metadata = _metadata(source, format_name)
+        if format_name == "TIFF" and mark:
+            metadata["tiffinfo"][PROCESSING_SOFTWARE] = mark
+        data = _encoded(pixels, format_name, **metadata)
+        return mark_webp(data, mark) if format_name == "WEBP" and mark else data
 
 
 def _encoded(pixels: Pixels, format_name: str, **metadata: Any) -> bytes:
@@ -68,9 +77,9 @@ def _metadata(source: Image.Image, format_name: str) -> dict[str, Any]:
     xmp, profile = source.info.get("xmp"), source.info.get("icc_profile")
     options = {"icc_profile": profile} if profile else {}
     if format_name == "TIFF":
-        return options | {"tiffinfo": _tiff_tags(source, exif, xmp)}
+        return options | {"tiffinfo": _tiff_tags(exif, xmp)}
     if source.format == "TIFF":
-        for tag in (*_TIFF_PIXEL_TAGS, TiffImagePlugin.XMP, TiffImagePlugin.ICCPROFILE):
+        for tag in (*PIXEL_TAGS, TiffImagePlugin.XMP, TiffImagePlugin.ICCPROFILE):
             exif.pop(tag, None)
     if exif:
         options["exif"] = source.info.get("exif") or exif.tobytes()
@@ -84,9 +93,7 @@ def _metadata(source: Image.Image, format_name: str) -> dict[str, Any]:
     return options
 
 
-def _tiff_tags(
-    source: Image.Image, exif: Image.Exif, xmp: bytes | None
-) -> TiffImagePlugin.ImageFileDirectory_v2:
+def _tiff_tags(exif: Image.Exif, xmp: bytes | None) -> TiffImagePlugin.ImageFileDirectory_v2:
     tags = TiffImagePlugin.ImageFileDirectory_v2()
     groups = (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo)
     for tag, value in exif.items():
@@ -95,10 +102,7 @@ def _tiff_tags(
             if ExifTags.IFD.Interop in group:
                 group[ExifTags.IFD.Interop] = exif.get_ifd(ExifTags.IFD.Interop)
             tags[tag] = group
-        elif tag not in _TIFF_PIXEL_TAGS:
-            # GeoTIFF's tags and other private ones have types that Pillow cannot guess.
-            if isinstance(source, TiffImagePlugin.TiffImageFile) and tag in source.tag_v2.tagtype:
-                tags.tagtype[tag] = source.tag_v2.tagtype[tag]
+        elif tag not in PIXEL_TAGS:
             tags[tag] = value
     if xmp:
         tags[TiffImagePlugin.XMP] = xmp

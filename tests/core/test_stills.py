@@ -1,5 +1,8 @@
 import io
+import json
+import shutil
 import struct
+import subprocess
 import zlib
 
 import cv2
@@ -8,7 +11,7 @@ import pytest
 from damenet.runtime.stills import restore_photos
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin, TiffImagePlugin
 
-from damenet import DamenetError, Restorer
+from damenet import DamenetError, Restorer, __version__
 from tests.core.fakes import FakeBackend, scene
 
 LIFT = 20
@@ -87,6 +90,21 @@ def test_the_model_sees_a_photo_upright_and_it_is_turned_once(
     np.testing.assert_array_equal(values(tmp_path / "out" / source.name), values(source) + LIFT)
 
 
+@pytest.mark.skipif(not shutil.which("exiftool"), reason="exiftool is not installed")
+def test_exiftool_finds_the_mark_beside_the_old_tags(restore, tmp_path):
+    for suffix in ("jpg", "png", "tif", "webp"):
+        survey_photo(tmp_path / "in" / f"a.{suffix}")
+        assert restore(tmp_path / "in/a.jpg", tmp_path / "out" / f"converted.{suffix}") == []
+    assert restore(tmp_path / "in", tmp_path / "out") == []
+    command = ["exiftool", "-json", "-n", tmp_path / "out"]
+    photos = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert len(photos) == 8
+    for tags in photos:
+        mark = tags.get("ProcessingSoftware") or tags["Comment"]
+        assert mark == f"Restored by damenet {__version__}: noise"
+        assert tags["GPSLatitude"] == pytest.approx(46 + 50 / 60 + 33.5 / 3600)
+
+
 def test_a_jpegs_unknown_segments_and_appended_preview_survive(restore, tmp_path):
     preview = picture().resize((16, 12))
     source = saved(tmp_path / "in.jpg", format="MPO", save_all=True, append_images=[preview])
@@ -151,7 +169,9 @@ def test_grey_stored_as_colour_gets_no_tint(restore, backend, tmp_path):
     assert np.ptp(values(tmp_path / "out.png"), axis=2).max() == 0
 
 
-@pytest.mark.parametrize(("suffix", "channels"), [("png", 1), ("png", 3), ("png", 4), ("tif", 1)])
+@pytest.mark.parametrize(
+    ("suffix", "channels"), [("png", 1), ("png", 3), ("png", 4), ("tif", 1), ("tif", 3)]
+)
 def test_sixteen_bits_are_kept(restore, tmp_path, suffix, channels):
     deep = np.random.default_rng(0).integers(9000, 40000, (48, 64, channels), np.uint16)
     source, output = tmp_path / f"in.{suffix}", tmp_path / f"out.{suffix}"
@@ -171,7 +191,11 @@ def claiming(path, width, height):
 @pytest.mark.parametrize(
     ("name", "make", "named"),
     [
-        ("a.tif", lambda p: cv2.imwrite(str(p), np.ones((9, 9, 3), np.uint16)), "16-bit RGB TIFF"),
+        (
+            "a.tif",
+            lambda p: cv2.imwrite(str(p), np.ones((9, 9, 3), np.uint16)),
+            "cannot hold 16-bit RGB",
+        ),
         ("a.tif", lambda p: saved(p, picture().convert("F")), "32-bit floating-point TIFF"),
         ("a.tif", lambda p: saved(p, save_all=True, append_images=[picture()]), "several pages"),
         ("a.png", lambda p: saved(p, picture().convert("RGBA")), "JPEG cannot hold RGBA"),
