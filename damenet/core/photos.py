@@ -11,6 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from damenet.core.frames import Frame
+from damenet.core.video import Video, count_frames, read_frames
 from damenet.errors import DamenetError
 
 PICTURE_SUFFIXES = frozenset(
@@ -34,12 +35,7 @@ class Photo:
         """(H, W, 3) uint8 BGR, upright."""
         if self.video_index is None:
             return _read_picture(self.path)
-        with _opened_video(self.path) as capture:
-            capture.set(cv2.CAP_PROP_POS_FRAMES, self.video_index)
-            found, frame = capture.read()
-        if not found:
-            raise DamenetError(f"{self.path}: frame {self.video_index} cannot be decoded")
-        return frame
+        return read_frames(self.path, self.video_index, 1)[0]
 
     def size_wh(self) -> tuple[int, int]:
         """A picture's size when upright, from its header."""
@@ -87,7 +83,7 @@ def check_photos(photos: list[Photo]) -> None:
                 image.draft(None, (MIN_PHOTO_SIDE, MIN_PHOTO_SIDE))
                 image.load()
     for last in {photo.path: photo for photo in photos if photo.video_index is not None}.values():
-        last.read()  # a video that was cut short still claims its whole length
+        last.read()
 
 
 def _read_picture(path: Path) -> Frame:
@@ -113,28 +109,11 @@ def _opened_picture(path: Path) -> Iterator[Image.Image]:
         raise DamenetError(f"{path} is not a readable picture: {error}") from error
 
 
-@contextmanager
-def _opened_video(path: Path) -> Iterator[cv2.VideoCapture]:
-    capture = cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG)
-    try:
-        if not capture.isOpened():
-            raise DamenetError(f"{path} is not a readable video")
-        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-        width, height = (
-            capture.get(cv2.CAP_PROP_FRAME_WIDTH),
-            capture.get(cv2.CAP_PROP_FRAME_HEIGHT),
-        )
-        _check_size(path, int(width), int(height))
-        yield capture
-    finally:
-        capture.release()
-
-
 def _video_indices(path: Path) -> range:
-    with _opened_video(path) as capture:
-        count, fps = int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), capture.get(cv2.CAP_PROP_FPS)
-    step = max(1, round(_VIDEO_STEP_S * (fps if 1 <= fps <= 240 else 30)))
-    return range(0, max(1, count - step), step)  # containers overstate the count by a few frames
+    with Video(path) as video:
+        _check_size(path, video.stream.width, video.stream.height)
+        step = max(1, round(_VIDEO_STEP_S * video.fps))
+    return range(0, max(1, count_frames(path) - step), step)  # each has frames that follow it
 
 
 def _check_size(path: Path, width: int, height: int) -> None:

@@ -5,9 +5,10 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
-from damenet.runtime.sources import base, file
+from damenet.runtime.sources import base
 
 from damenet import DamenetError, open_source
+from damenet.core import video
 from tests.core.fakes import scene
 from tests.stream.rig import (
     ffmpeg,
@@ -50,9 +51,9 @@ def test_ntsc_rate_is_kept_exactly(stream, tmp_path):
     write_video(tmp_path / "in.mp4", numbered(20), Fraction(30000, 1001))
     stream("--input", "in.mp4", "--output", "out.mp4")
     with av.open(str(tmp_path / "out.mp4")) as container:
-        video = container.streams.video[0]
-        assert (video.average_rate, video.frames) == (Fraction(30000, 1001), 20)
-        assert video.codec_context.name == "h264"
+        track = container.streams.video[0]
+        assert (track.average_rate, track.frames) == (Fraction(30000, 1001), 20)
+        assert track.codec_context.name == "h264"
 
 
 def test_uneven_timing_is_kept(stream, tmp_path):
@@ -130,9 +131,9 @@ def test_a_change_of_size_is_fitted_into_the_first(stream, tmp_path):
 def test_a_file_cut_short_gives_what_it_can_and_fails(stream, tmp_path):
     frames = [scene(seed) for seed in range(10)]
     with av.open(str(tmp_path / "in.mp4"), "w", options={"movflags": "faststart"}) as container:
-        video = container.add_stream("libx264", 30, width=128, height=96)
+        track = container.add_stream("libx264", 30, width=128, height=96)
         for frame in [*(av.VideoFrame.from_ndarray(f, "bgr24") for f in frames), None]:
-            container.mux(video.encode(frame))
+            container.mux(track.encode(frame))
     os.truncate(tmp_path / "in.mp4", (tmp_path / "in.mp4").stat().st_size * 3 // 4)
     run = stream("--input", "in.mp4", "--output", "out.mp4")
     assert run.code == 1
@@ -149,7 +150,7 @@ def test_a_huge_frame_is_refused_when_the_file_is_opened(tmp_path):
 
 
 def test_the_decoder_refuses_a_frame_that_outgrows_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setitem(file._DECODER_LIMIT, "max_pixels", "20000")
+    monkeypatch.setitem(video._DECODER_LIMIT, "max_pixels", "20000")
     parts = [write_video(tmp_path / f"{s[0]}.h264", numbered(5, s)) for s in ((96, 64), (256, 256))]
     (tmp_path / "in.h264").write_bytes(b"".join(part.read_bytes() for part in parts))
     shapes = set()
