@@ -9,6 +9,7 @@ from damenet.runtime.capture import check_frame
 from damenet.runtime.hiding import Hidden, clear_crops, filled
 from damenet.runtime.letterbox import NO_BARS, Bars, find_bars
 from damenet.runtime.power_curve import apply_power_curve
+from damenet.runtime.screens import is_scene
 from damenet.runtime.tiling import Tile, cut_tile, map_tiles, tile_size
 
 from damenet.bundle.manifest import Network, Views
@@ -67,9 +68,9 @@ class Model:
         self.thresholds = np.array([self.manifest.thresholds[f] for f in FACTORS], np.float32)
         self.is_split = "condition" in self.manifest.graphs
         """False for formats 1 and 2, whose one restorer graph also makes the tone curve."""
-        has_tone = "tone" in self.manifest.graphs or (
-            not self.is_split and self.manifest.profile != "paper"
-        )
+        # A caller's own backend may describe no graphs. It is then taken at its word.
+        self._is_known = bool(self.manifest.graphs["restorer"].outputs)
+        has_tone = bool(self.manifest.curve) if self._is_known else self.manifest.profile != "paper"
         self.tiers: tuple[Tier, ...] = ("tone", "photo") if has_tone else ("photo",)
         self.has_cheap_tone = has_tone and (self.is_split or backend.size.fixed_hw is None)
         """An engine of format 1 or 2 gives its curve only for the price of a whole frame."""
@@ -77,14 +78,18 @@ class Model:
     def perceive(
         self, frame_bgr: Frame, earlier_bars: Bars = NO_BARS, hidden: Hidden | None = None
     ) -> Perception:
-        """Look at an (H, W, 3) uint8 BGR frame, leaving out black bars and what is `hidden`."""
+        """Look at an (H, W, 3) uint8 BGR frame, leaving out black bars and what is `hidden`.
+
+        What is no camera's view of a scene, such as a no-signal screen, scores 0 for every factor.
+        """
         check_frame(frame_bgr)
         bars = find_bars(frame_bgr, earlier_bars)
         hidden = None if hidden is None else bars.inside(hidden)
         inputs = perceiver_inputs(bars.inside(frame_bgr), self.manifest.views, hidden)
         outputs = self._run("perceiver", inputs)
         scores, embedding = outputs["scores"][0], outputs["embedding"][0]
-        if hidden is not None and not inputs["thumbnail"].any():
+        size_hw = bars.inside(frame_bgr).shape[:2]
+        if self._is_known and not is_scene(inputs["thumbnail"][0], size_hw):
             scores = np.zeros_like(scores)
         spectrum = outputs["spectrum"][0] if "spectrum" in outputs else None
         return Perception(scores, embedding, inputs["thumbnail"][0], bars, spectrum)
