@@ -13,6 +13,7 @@ from damenet.runtime.photo_files.measurements import MeasurementError
 from damenet.runtime.photo_files.reading import PhotoFile, read_photo
 from damenet.runtime.photo_files.writing import encode_photo
 from damenet.runtime.restorer import Restorer, Result
+from damenet.runtime.survey import Survey, plan_survey
 from damenet.runtime.writable import make_folder
 from PIL import Image
 from tqdm import tqdm
@@ -36,10 +37,12 @@ def restore_photos(
     source: Path,
     output: Path,
     on_result: Callable[[str, Result], None] | None = None,
+    as_survey: bool = False,
 ) -> list[str]:
     """Returns one message for each photo that failed; nothing is written for those.
 
-    `on_result` gets each decoded photo's name below `source`, and its upright result.
+    `on_result` gets each decoded photo's name below `source`, and its upright result. With
+    `as_survey`, all the photos get one decision and one tone curve.
     """
     refuse_unsupported_picture(source)
     if source.is_dir():
@@ -48,12 +51,13 @@ def restore_photos(
     _refuse_overwriting(source, output, jobs)
     folder = output if source.is_dir() else jobs[0].target.parent
     make_folder(folder)  # a bad output fails once, and before any work
+    survey = plan_survey(restorer, [job.path for job in jobs], folder) if as_survey else None
     failures = []
     progress = tqdm(jobs, unit="photo", disable=None if len(jobs) > 1 else True)
     for index, (name, path, target) in enumerate(progress):
         results: list[Result] = []
         try:
-            _restore(restorer, path, target, results.append)
+            _restore(restorer, path, target, survey, results.append)
         except DamenetError as error:
             failures.append(str(error))
         if results and on_result:
@@ -61,14 +65,16 @@ def restore_photos(
     return failures
 
 
-def restore_photo(restorer: Restorer, path: Path, target: Path) -> Result | None:
+def restore_photo(
+    restorer: Restorer, path: Path, target: Path, survey: Survey | None = None
+) -> Result | None:
     """Restore one photo, in the format that `target`'s suffix names, and return its upright result.
 
     A picture that people measure from is copied, and gives None. An error starts with `path`, and
     leaves `target` as it was.
     """
     results: list[Result] = []
-    _restore(restorer, path, target, results.append)
+    _restore(restorer, path, target, survey, results.append)
     return results[0] if results else None
 
 
@@ -76,10 +82,11 @@ def _restore(
     restorer: Restorer,
     path: Path,
     target: Path,
+    survey: Survey | None,
     on_result: Callable[[Result], None],
 ) -> None:
     """`on_result` is called before writing, so that it also hears of a fault."""
-    verb = "read it"
+    verb, decision = "read it", survey.decision if survey else None
     try:
         try:
             photo = read_photo(path)
@@ -87,10 +94,10 @@ def _restore(
             verb = f"write {target}"
             _copy(path, target, error)
             return
-        result = restorer.restore(photo.pixels.frame())
+        result = restorer.restore(photo.pixels.frame(), photo.pixels.valid, decision)
         on_result(result)
         verb = f"write {target}"
-        _write(photo, result, path, target)
+        _write(photo, result, path, target, survey)
     except DamenetError as error:
         raise DamenetError(f"{path}: {error}") from error
     except OSError as error:
@@ -153,7 +160,9 @@ def _copy(path: Path, target: Path, reason: MeasurementError) -> None:
     logger.warning("%s is copied unchanged: %s", path, reason)
 
 
-def _write(photo: PhotoFile, result: Result, path: Path, target: Path) -> None:
+def _write(
+    photo: PhotoFile, result: Result, path: Path, target: Path, survey: Survey | None
+) -> None:
     if result.fault:
         raise DamenetError(f"not restored, because {result.fault}")
     same_suffix = target.suffix.lower() == path.suffix.lower()
@@ -161,6 +170,7 @@ def _write(photo: PhotoFile, result: Result, path: Path, target: Path) -> None:
     if result.mode == "restored" and not photo.pixels.is_empty:
         pixels = photo.pixels.restored(result.raw, result.frame)
         mark = f"Restored by damenet {damenet.__version__}: {', '.join(result.active)}"
+        mark += f" (survey {survey.name})" if survey else ""
         data = encode_photo(photo, pixels, format_name, mark)
     elif format_name == photo.format:
         data = photo.data
