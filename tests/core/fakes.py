@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 
 import cv2
 import numpy as np
 from damenet.runtime.backends.base import Backend
 
 from damenet.bundle.manifest import NETWORKS, GraphFile, Graphs, Manifest, SizeRule, Views
+from damenet.bundle.tensors import TensorSpec
 from damenet.mdur.tasks import FACTORS, GLOBAL_FACTORS, task_mask
 
 EMBEDDING_WIDTH = 4
@@ -66,7 +67,7 @@ class FakeBackend(Backend):
         self.hanging = threading.Event()
         """Set once a call is stuck."""
         self._woken = threading.Event()
-        self._faults = {network: deque() for network in NETWORKS}
+        self._faults = defaultdict(deque)
 
     def fail_next(self, kind, network="restorer"):
         """Queue one fault: "raise", "nan", or "hang" (until `wake`)."""
@@ -88,13 +89,16 @@ class FakeBackend(Backend):
             self.hanging.set()
             self._woken.wait()
             self.hanging.clear()
-        outputs = self.perceive(inputs) if network == "perceiver" else self.restore(inputs)
+        outputs = self.answer(network, inputs)
         if fault == "nan":
             return {
                 name: value * np.nan if value.dtype == np.float32 else np.zeros_like(value)
                 for name, value in outputs.items()
             }
         return outputs
+
+    def answer(self, network, inputs):
+        return self.perceive(inputs) if network == "perceiver" else self.restore(inputs)
 
     def perceive(self, inputs):
         scores = self.scores(inputs["thumbnail"][0]) if callable(self.scores) else self.scores
@@ -117,3 +121,54 @@ class FakeBackend(Backend):
 
     def close(self):
         self.closed = True
+
+
+class TieredBackend(FakeBackend):
+    """The same, as a format 3 bundle. The runtime applies the tone curve and mixes it over time."""
+
+    graphs = ("perceiver", "condition", "tone", "restorer")
+
+    def __init__(self, *arguments, **settings):
+        super().__init__(*arguments, **settings)
+        specs = {"health": TensorSpec(shape=(1,), dtype="float32", role="condition")}
+        described = self.manifest.graphs["restorer"].model_copy(update={"outputs": specs})
+        graphs = dict.fromkeys(self.graphs, described)
+        changes = {"format_version": 3, "curve": "power", "graphs": graphs}
+        self.manifest = self.manifest.model_copy(update=changes)
+
+    def answer(self, network, inputs):
+        if network == "perceiver":
+            return self.perceive(inputs)
+        if network == "condition":
+            mask = inputs["mask"][0]
+            gain = self.gain(inputs["thumbnail"][0]) if callable(self.gain) else self.gain
+            added = mask @ np.float32([self.residual.get(factor, 0) for factor in FACTORS])
+            tone = power_curve(gain if mask @ task_mask(GLOBAL_FACTORS) else 1.0)
+            return {"tone": tone, "vectors": np.float32([[added]])}
+        frame = inputs["frame"][0]
+        assert frame.shape[:2] == (self.size.fixed_hw or self.size.padded(frame.shape[:2]))
+        gain = 1.0 if network == "sharpen" else float(inputs["tone"].flat[0])
+        added = inputs["vectors"].item() if network == "restorer" else 0.0
+        if network == "restorer" and self.delay_s:
+            time.sleep(self.delay_s)
+        restored = cv2.addWeighted(frame, gain, frame, 0, added)
+        return {"restored": restored[None], "health": np.ones(1, np.float32)}
+
+
+def pan(count, size_hw=(96, 128), step=2):
+    """Frames of a camera that moves `step` pixels to the right each frame."""
+    scenes = range(2 + count * step // size_hw[1])
+    wide = np.concatenate([scene(seed, size_hw) for seed in scenes], axis=1)
+    return [wide[:, step * index :][:, : size_hw[1]] for index in range(count)]
+
+
+def lumas(frames):
+    return np.array([(frame @ [0.114, 0.587, 0.299]).mean() for frame in frames])
+
+
+def shown(results):
+    return lumas(result.frame for result in results)
+
+
+def largest_step(values):
+    return np.abs(np.diff(values)).max()

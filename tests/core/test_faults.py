@@ -1,8 +1,10 @@
+import gc
 import itertools
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +75,7 @@ def test_constant_faults_do_not_flood_the_log(caplog):
 
 def test_a_hung_backend_costs_one_wait_and_no_threads_and_work_resumes():
     before, backend = set(threading.enumerate()), FakeBackend()
-    with Restorer(backend=backend) as restorer:
+    with Restorer(backend=backend, min_fps=0) as restorer:
         results = restorer.stream(live())
         until_restored(results)
         backend.fail_next("hang")
@@ -93,7 +95,7 @@ def test_a_hung_backend_costs_one_wait_and_no_threads_and_work_resumes():
 def test_slowness_that_is_a_fault_when_live_is_none_for_a_file(monkeypatch):
     monkeypatch.setattr(restorer_module, "LIVE_PATIENCE", Patience(0.05, 0))
     backend = FakeBackend(delay_s=0.2)
-    with Restorer(backend=backend) as restorer:
+    with Restorer(backend=backend, min_fps=0) as restorer:
         assert next(restorer.stream([Capture(scene(), 0, 0.0)])).mode == "restored"
         assert restorer.restore(scene()).mode == "restored"
         backend.fail_next("hang")
@@ -104,7 +106,7 @@ def test_slowness_that_is_a_fault_when_live_is_none_for_a_file(monkeypatch):
 def test_a_backend_that_has_become_slow_is_learnt(monkeypatch):
     monkeypatch.setattr(restorer_module, "LIVE_PATIENCE", Patience(0.05, 5))
     backend = FakeBackend()
-    with Restorer(backend=backend) as restorer:
+    with Restorer(backend=backend, min_fps=0) as restorer:
         results = restorer.stream(live())
         until_restored(results)
         backend.delay_s = 0.15
@@ -117,11 +119,59 @@ def test_the_first_call_at_a_larger_size_gets_more_time(monkeypatch):
     monkeypatch.setattr(watchdog, "_START_UP_S", 0)
     backend = FakeBackend()
     monkeypatch.setattr(backend, "slow_s_per_megapixel", 30)
-    with Restorer(backend=backend) as restorer:
+    with Restorer(backend=backend, min_fps=0) as restorer:
         until_restored(restorer.stream(live()))
         backend.delay_s = 0.3
         large = Capture(scene(size_hw=(480, 640)), 0, time.time())
         assert "restorer" not in (next(restorer.stream([large])).fault or "")
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_liveness_is_stated_whatever_the_clock_says(monkeypatch, is_live):
+    monkeypatch.setattr(restorer_module, "LIVE_PATIENCE", Patience(0.02, 0))
+
+    class Source(list):
+        live = is_live
+
+    # A board with no battery starts in 1970, and a file may bear any times.
+    captures = [Capture(scene(), 0, 5.0 if is_live else time.time())]
+    for streamed in (
+        lambda: restorer.stream(Source(captures)),
+        lambda: restorer.stream(captures, is_live),
+    ):
+        with Restorer(backend=FakeBackend(delay_s=0.3), min_fps=0) as restorer:
+            (result,) = streamed()
+        assert result.mode == ("fault" if is_live else "restored")
+        assert result.latency_ms < 60_000
+
+
+def test_closing_ends_two_running_streams_with_no_fault(monkeypatch):
+    monkeypatch.setattr(restorer_module, "FILE_PATIENCE", Patience(3600, 0))
+    monkeypatch.setattr(watchdog, "_CLOSE_WAIT_S", 0)
+    backend, modes = FakeBackend(), []
+    restorer = Restorer(backend=backend)
+
+    def stream():
+        with pytest.raises(DamenetError, match="closed"):
+            modes.extend(result.mode for result in restorer.stream(itertools.repeat(scene())))
+
+    backend.fail_next("hang")
+    with ThreadPoolExecutor(2) as pool:
+        streams = [pool.submit(stream) for _ in range(2)]
+        assert backend.hanging.wait(30)
+        restorer.close()
+        try:
+            for running in streams:
+                running.result(30)
+        finally:
+            backend.wake()
+    assert "fault" not in modes and restorer.faults == 0
+
+
+def test_a_session_keeps_its_restorer_open():
+    session = Restorer(backend=FakeBackend()).session()
+    gc.collect()
+    assert session.step(scene()).mode == "restored"
 
 
 def test_live_latency_counts_from_capture():

@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import cv2
 import numpy as np
@@ -6,12 +7,17 @@ import pytest
 from damenet.runtime.capture import Capture
 
 from damenet import Restorer
-from tests.core.fakes import FakeBackend, scene
+from tests.core.fakes import FakeBackend, TieredBackend, largest_step, lumas, pan, scene, shown
 
 
-def play(frames, script=(), **settings):
+@pytest.fixture(params=[FakeBackend, TieredBackend], ids=["format 2", "format 3"])
+def play(request):
+    return partial(play_on, request.param)
+
+
+def play_on(kind, frames, script=(), **settings):
     """Streams the frames; `script` maps a frame's index to the scores from that frame on."""
-    backend = FakeBackend(**settings)
+    backend = kind(**settings)
 
     def feed():
         for index, frame in enumerate(frames):
@@ -22,28 +28,11 @@ def play(frames, script=(), **settings):
         return list(restorer.stream(feed())), backend
 
 
-def lumas(frames):
-    return np.array([(frame @ [0.114, 0.587, 0.299]).mean() for frame in frames])
-
-
-def shown(results):
-    return lumas(result.frame for result in results)
-
-
-def largest_step(values):
-    return np.abs(np.diff(values)).max()
-
-
 def mask_changes(results):
     return sum(a.active != b.active for a, b in itertools.pairwise(results))
 
 
-def pan(count):
-    wide = np.concatenate([scene(seed) for seed in range(4)], axis=1)
-    return [wide[:, 2 * step : 2 * step + 128] for step in range(count)]
-
-
-def test_clean_frames_pass_through_without_running_the_restorer():
+def test_clean_frames_pass_through_without_running_the_restorer(play):
     frames = pan(5)
     results, backend = play(frames, scores={"haze": 0.2})
     assert all(result.frame is frame for result, frame in zip(results, frames, strict=True))
@@ -51,14 +40,14 @@ def test_clean_frames_pass_through_without_running_the_restorer():
     assert backend.calls["restorer"] == 0
 
 
-def test_results_carry_the_captures_index_time_and_drops():
+def test_results_carry_the_captures_index_time_and_drops(play):
     results, _ = play([Capture(scene(), 7, 1.5, 3), scene()])
     assert [(r.index, r.time, r.dropped) for r in results] == [(7, 1.5, 3), (1, 1 / 30, 0)]
     assert results[0].scores["low_light"] == pytest.approx(0.9)
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_haze_near_the_threshold_and_a_blinking_lamp_do_not_flicker(seed):
+def test_haze_near_the_threshold_and_a_blinking_lamp_do_not_flicker(play, seed):
     rng, dark = np.random.default_rng(seed), scene(seed)
     lit = cv2.circle(dark.copy(), (40, 30), 3, (255, 255, 255), -1)
     results, _ = play(
@@ -70,7 +59,7 @@ def test_haze_near_the_threshold_and_a_blinking_lamp_do_not_flicker(seed):
     assert largest_step(shown(results)) < 1
 
 
-def test_a_large_lamp_at_night_is_not_a_cut():
+def test_a_large_lamp_at_night_is_not_a_cut(play):
     dark = scene(low=2, high=25)
     lit = cv2.circle(dark + 3, (64, 40), 30, (255, 255, 255), -1)
     flickering = lambda thumbnail: {"low_light": 0.4 if thumbnail.max() > 200 else 0.9}  # noqa: E731
@@ -78,7 +67,7 @@ def test_a_large_lamp_at_night_is_not_a_cut():
     assert mask_changes(results) == 0
 
 
-def test_steady_darkness_on_a_pan_is_as_steady_as_the_clean_clip():
+def test_steady_darkness_on_a_pan_is_as_steady_as_the_clean_clip(play):
     rng, clean = np.random.default_rng(0), pan(120)
     results, _ = play(
         [frame // 3 for frame in clean],
@@ -100,7 +89,7 @@ def test_steady_darkness_on_a_pan_is_as_steady_as_the_clean_clip():
     ],
     ids=str,
 )
-def test_a_mask_change_fades_under_a_level_a_frame_and_arrives(before, after):
+def test_a_mask_change_fades_under_a_level_a_frame_and_arrives(play, before, after):
     settings = {"gain": 1.3, "residual": {"rain": -12}}
     results, backend = play([scene()] * 170, {0: before, 5: after}, **settings)
     (goal,), _ = play([scene()], scores=after, **settings)
@@ -112,14 +101,14 @@ def test_a_mask_change_fades_under_a_level_a_frame_and_arrives(before, after):
 
 
 @pytest.mark.parametrize("fps", [10, 30, 60])
-def test_a_strong_correction_arrives_within_three_seconds_at_any_rate(fps):
+def test_a_strong_correction_arrives_within_three_seconds_at_any_rate(play, fps):
     dark = scene(low=10, high=30)
     captures = [Capture(dark, index, index / fps) for index in range(3 * fps)]
     results, _ = play(captures, {0: {}, 1: {"low_light": 0.95}}, gain=7)
     assert shown(results)[-1] == pytest.approx(7 * lumas([dark])[0], abs=1)
 
 
-def test_leaving_a_tunnel_does_not_white_the_picture_out():
+def test_leaving_a_tunnel_does_not_white_the_picture_out(play):
     light = np.concatenate([np.full(5, 0.2), np.geomspace(0.2, 1, 30), np.ones(15)])
     frames = [(scene() * share).astype(np.uint8) for share in light]
     results, _ = play(frames, gain=lambda thumbnail: 100 / thumbnail.mean())
@@ -137,7 +126,7 @@ def test_leaving_a_tunnel_does_not_white_the_picture_out():
     ids=["another scene", "lights out", "another size", "a long gap"],
 )
 @pytest.mark.parametrize("first_scores", [{}, {"rain": 1}])
-def test_a_frame_after_a_cut_is_restored_in_full_at_once(second, first_scores):
+def test_a_frame_after_a_cut_is_restored_in_full_at_once(play, second, first_scores):
     results, _ = play([scene(0), second], {0: first_scores, 1: {"low_light": 0.9}}, gain=1.5)
     (alone,), _ = play([second.frame], gain=1.5)
     assert results[1].active == ("low_light",)
@@ -145,12 +134,12 @@ def test_a_frame_after_a_cut_is_restored_in_full_at_once(second, first_scores):
 
 
 def test_scores_and_the_embedding_are_smoothed():
-    results, backend = play([scene()] * 2, {0: {"haze": 1.0}, 1: {"haze": 0.0}})
+    results, backend = play_on(FakeBackend, [scene()] * 2, {0: {"haze": 1.0}, 1: {"haze": 0.0}})
     assert 0.9 < results[1].scores["haze"] < 1
     assert backend.last_inputs["restorer"]["embedding"][0, 2] == results[1].scores["haze"]
 
 
-def test_a_fade_leaves_bars_and_the_raw_frame_alone():
+def test_a_fade_leaves_bars_and_the_raw_frame_alone(play):
     frame = cv2.copyMakeBorder(scene(), 0, 0, 20, 20, cv2.BORDER_CONSTANT, value=(16,) * 3)
     original = frame.copy()
     script = {0: {"haze": 1}, 1: {"haze": 1, "rain": 1}}
@@ -184,3 +173,21 @@ def test_the_restorer_gets_the_spectrum_of_this_frame_and_not_an_average():
         for _ in restorer.stream(pan(5)):
             assert (backend.last_inputs["restorer"]["spectrum"] == backend.calls["perceiver"]).all()
     assert backend.calls["restorer"] == 5
+
+
+def test_the_tone_tier_perceives_a_few_times_a_second_but_a_change_of_light_at_once():
+    frames = pan(60)
+    _, backend = play_on(TieredBackend, frames)
+    assert 10 <= backend.calls["perceiver"] == backend.calls["condition"] <= 20
+    assert backend.calls["restorer"] == backend.calls["tone"] == 0
+    _, backend = play_on(TieredBackend, [frames[0], frames[1], frames[2] + 12])
+    assert backend.calls["perceiver"] == 2
+    assert backend.last_inputs["perceiver"]["thumbnail"].mean() > frames[2].mean() + 10
+
+
+def test_a_factor_is_active_for_as_long_as_its_curve_is_fading(play):
+    script = {0: {"haze": 1, "rain": 1}, 1: {"rain": 1}}
+    results, _ = play([scene()] * 120, script, gain=1.4)
+    for result in results:
+        assert "haze" in result.active or np.array_equal(result.frame, result.raw)
+    assert results[-1].active == ("rain",)
