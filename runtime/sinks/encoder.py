@@ -7,7 +7,7 @@ from fractions import Fraction
 import cv2
 import numpy as np
 from damenet.runtime.restorer import Result
-from damenet.runtime.sinks.h264 import X264, Codec, Picture
+from damenet.runtime.sinks.h264 import X264, X265, Codec, Picture
 from damenet.runtime.sinks.jetson import HardwareH264, has_hardware_encoder
 from damenet.runtime.sinks.timeline import Shot
 
@@ -27,8 +27,11 @@ class Encoder:
         fps: float,
         live: bool,
         bitrate_kbps: int | None,
+        codec: str = "h264",
     ) -> None:
         self.name = name
+        self._coding = "hevc" if codec == "h265" else "h264"
+        self._software = X265 if codec == "h265" else X264
         self._draw, self._targets = draw, targets
         self._fps, self._live, self._bitrate_kbps = fps, live, bitrate_kbps
         self._size_hw: tuple[int, int] | None = None
@@ -37,12 +40,16 @@ class Encoder:
         self._count = 0
 
     def write(self, shot: Shot) -> None:
-        frame_bgr = self._draw(shot.result)
+        self.write_frame(self._draw(shot.result), shot.pts, shot.duration, shot.pixel_aspect)
+
+    def write_frame(
+        self, frame_bgr: Frame, pts: int, duration: int, pixel_aspect: Fraction | None = None
+    ) -> None:
         if self._live:  # ground stations decode only 4:2:0, which needs even sides
             frame_bgr = _padded_to_even(frame_bgr)
         self._size_hw = self._size_hw or (frame_bgr.shape[0], frame_bgr.shape[1])
-        data, key = self._encode(_fitted(frame_bgr, self._size_hw), shot)
-        picture = Picture(data, key, self._count, shot.pts, shot.duration)
+        data, key = self._encode(fitted(frame_bgr, self._size_hw), pts, pixel_aspect)
+        picture = Picture(data, key, self._count, pts, duration, self._coding)
         self._count += 1
         for target in self._targets:
             target(picture)
@@ -52,29 +59,33 @@ class Encoder:
         if codec is not None:
             codec.close()
 
-    def _encode(self, frame_bgr: Frame, shot: Shot) -> tuple[bytes, bool]:
+    def _encode(
+        self, frame_bgr: Frame, pts: int, pixel_aspect: Fraction | None
+    ) -> tuple[bytes, bool]:
         size_hw = frame_bgr.shape[0], frame_bgr.shape[1]
-        self._codec = self._codec or self._open_codec(size_hw, shot.pixel_aspect)
+        self._codec = self._codec or self._open_codec(size_hw, pixel_aspect)
         try:
-            return self._codec.encode(frame_bgr, shot.pts)
+            return self._codec.encode(frame_bgr, pts)
         except OSError as error:
             if not isinstance(self._codec, HardwareH264):
                 raise
-            logger.warning("the hardware encoder does not answer (%s): using libx264", error)
+            logger.warning(
+                "the hardware encoder does not answer (%s): using %s", error, self._software.library
+            )
             self._try_hardware = False
             self.close()
-            return self._encode(frame_bgr, shot)
+            return self._encode(frame_bgr, pts, pixel_aspect)
 
     def _open_codec(self, size_hw: tuple[int, int], pixel_aspect: Fraction | None) -> Codec:
         if not self._live:
-            return X264(size_hw, self._fps, False, self._bitrate_kbps, pixel_aspect)
+            return self._software(size_hw, self._fps, False, self._bitrate_kbps, pixel_aspect)
         bitrate_kbps = self._bitrate_kbps or LIVE_BITRATE_KBPS
         hardware = self._try_hardware and has_hardware_encoder(size_hw)
-        codec = "nvv4l2h264enc" if hardware else "libx264"
+        codec = "the hardware encoder" if hardware else self._software.library
         logger.info("%s: %s, up to %d kbit/s", self.name, codec, bitrate_kbps)
         if hardware:
-            return HardwareH264(size_hw, self._fps, bitrate_kbps)
-        return X264(size_hw, self._fps, True, bitrate_kbps)
+            return HardwareH264(size_hw, self._fps, bitrate_kbps, self._coding)
+        return self._software(size_hw, self._fps, True, bitrate_kbps)
 
 
 def _padded_to_even(frame_bgr: Frame) -> Frame:
@@ -84,7 +95,7 @@ def _padded_to_even(frame_bgr: Frame) -> Frame:
     return cv2.copyMakeBorder(frame_bgr, 0, below, 0, right, cv2.BORDER_REPLICATE)
 
 
-def _fitted(frame_bgr: Frame, size_hw: tuple[int, int]) -> Frame:
+def fitted(frame_bgr: Frame, size_hw: tuple[int, int]) -> Frame:
     """A stream keeps its first size: frames of another are scaled into it, between black bars."""
     if frame_bgr.shape[:2] == size_hw:
         return frame_bgr

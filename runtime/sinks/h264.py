@@ -1,33 +1,21 @@
-"""H.264 from libx264, one picture out for each frame in, and the packets that muxers take."""
+"""H.264 and H.265 in software, one picture out for each frame in, and the muxer that takes them."""
 
-import io
-from dataclasses import dataclass
 from fractions import Fraction
+from heapq import heappushpop
 from typing import Protocol
 
 import av
 import cv2
 from av.container import OutputContainer
 from av.video.frame import PictureType
-from damenet.runtime.sinks.timeline import TICKS_PER_S
+from damenet.runtime.sources.bitstream import TICKS_PER_S, Picture, probe
 
 from damenet.core.frames import Frame
 
 _TICK = Fraction(1, TICKS_PER_S)
+_LEAST_TICKS = 90  # Matroska counts milliseconds
 # OpenCV converts with the BT.601 matrix. Untagged, players would take HD video for BT.709.
 _COLOUR = "colormatrix=smpte170m:colorprim=bt709:transfer=bt709"
-
-
-@dataclass(frozen=True, slots=True)
-class Picture:
-    """One encoded frame in Annex B form. A key picture carries the parameter sets."""
-
-    data: bytes
-    key: bool
-    number: int
-    """Counts up by one, so that a sink can tell when it has missed a picture."""
-    pts: int
-    duration: int
 
 
 class Codec(Protocol):
@@ -38,6 +26,9 @@ class Codec(Protocol):
 
 
 class X264:
+    library = "libx264"
+    _parameters = ("x264-params", "keyint=infinite")
+
     def __init__(
         self,
         size_hw: tuple[int, int],
@@ -46,7 +37,9 @@ class X264:
         bitrate_kbps: int | None,
         pixel_aspect: Fraction | None = None,
     ) -> None:
-        self._context = av.CodecContext.create("libx264", "w")
+        context = av.CodecContext.create(self.library, "w")
+        assert isinstance(context, av.VideoCodecContext)
+        self._context = context
         self._context.height, self._context.width = size_hw
         # 4:2:0 cannot hold an odd width or height.
         self._context.pix_fmt = "yuv444p" if size_hw[0] % 2 or size_hw[1] % 2 else "yuv420p"
@@ -57,19 +50,20 @@ class X264:
         limit = (
             f":vbv-maxrate={bitrate_kbps}:vbv-bufsize={bitrate_kbps // 2}" if bitrate_kbps else ""
         )
+        option, parameters = self._parameters
         self._context.options = {
             "preset": "ultrafast" if live else "veryfast",
             "tune": "zerolatency",
             "crf": "20" if live else "17",
             "forced-idr": "1",
-            "x264-params": f"keyint=infinite:scenecut=0:{_COLOUR}{limit}",
+            option: f"{parameters}:scenecut=0:{_COLOUR}{limit}",
         }
         self._key_pts: int | None = None
 
     def encode(self, frame_bgr: Frame, pts: int) -> tuple[bytes, bool]:
         if self._context.pix_fmt == "yuv420p":
             planes: Frame = cv2.cvtColor(frame_bgr, cv2.COLOR_BGR2YUV_I420)
-            frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
+            frame = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
         else:
             frame = av.VideoFrame.from_ndarray(frame_bgr, "bgr24").reformat(
                 format="yuv444p", dst_colorspace="itu601", dst_color_range="MPEG"
@@ -83,6 +77,11 @@ class X264:
 
     def close(self) -> None:
         self._context.encode(None)
+
+
+class X265(X264):
+    library = "libx265"
+    _parameters = ("x265-params", "keyint=-1:open-gop=0:repeat-headers=1:info=0:log-level=none")
 
 
 class KeyGate:
@@ -102,19 +101,32 @@ class Muxer:
     """Puts encoded pictures into a container, counting time from the key picture it starts on."""
 
     def __init__(self, container: OutputContainer, key: Picture) -> None:
-        self.start_pts = key.pts
         self._container = container
-        # Read back as a stream of its own, the key gives the header its size and parameters.
-        with av.open(io.BytesIO(key.data), "r", format="h264") as probe:
-            self._stream = container.add_stream_from_template(probe.streams.video[0], opaque=True)
+        with probe(key.codec, key.data) as probed:
+            template = probed.streams.video[0]
+            depth = template.codec_context.reorder_depth
+            self._stream = container.add_stream_from_template(template, opaque=True)
         self._stream.time_base = _TICK
+        # Apple's players want this tag. It forbids a camera's later changes of parameters.
+        if key.codec == "hevc" and key.size_wh is None and container.format.name in ("mp4", "mov"):
+            self._stream.codec_context.codec_tag = "hvc1"
+        # RTP carries no decoding times. They are the showing times in order, `depth` pictures late.
+        self._unused_pts = [key.pts - late * key.duration for late in range(depth, 0, -1)]
+        self.start_pts = key.pts - depth * key.duration
+        self.decoded_pts = self.start_pts - _LEAST_TICKS
+        """No picture still to come is shown at or before this time."""
 
-    def write(self, picture: Picture) -> None:
+    def write(self, picture: Picture) -> int:
+        """Returns the time at which the picture will be shown."""
+        dts = max(heappushpop(self._unused_pts, picture.pts), self.decoded_pts + _LEAST_TICKS)
+        pts = max(picture.pts, dts)
         packet = av.Packet(picture.data)
         packet.stream, packet.time_base = self._stream, _TICK
-        packet.pts = packet.dts = picture.pts - self.start_pts
+        packet.pts, packet.dts = pts - self.start_pts, dts - self.start_pts
         packet.duration, packet.is_keyframe = picture.duration, picture.key
         self._container.mux_one(packet)
+        self.decoded_pts = dts
+        return pts
 
     def close(self) -> None:
         self._container.close()

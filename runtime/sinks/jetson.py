@@ -1,23 +1,30 @@
-"""H.264 from the hardware encoder of an Orin NX or AGX, which only GStreamer reaches."""
+"""H.264 and H.265 from the hardware encoder of an Orin NX or AGX, which only GStreamer reaches."""
 
+import logging
 import re
 import shutil
 import socket
 import subprocess
 from pathlib import Path
+from threading import Thread
 
 import cv2
+from damenet.runtime.sources.bitstream import TICKS_PER_S, is_key
 
 from damenet.core.frames import Frame
 
+logger = logging.getLogger(__name__)
+
 _DEVICES = ("/dev/v4l2-nvenc", "/dev/nvhost-msenc")
 _ENCODER = (
-    "nvvidconv ! video/x-raw(memory:NVMM),format=NV12 ! nvv4l2h264enc bitrate={bit_per_s} "
+    "nvvidconv ! video/x-raw(memory:NVMM),format=NV12 ! nvv4l2{codec}enc bitrate={bit_per_s} "
     "idrinterval={fps} iframeinterval={fps} insert-sps-pps=true insert-vui=true "
-    "maxperf-enable=true poc-type=2"
+    "maxperf-enable=true{extra}"
 )
 _START_TIMEOUT_S, _FRAME_TIMEOUT_S = 10.0, 2.0
-_IDR_SLICE = re.compile(rb"\x00\x00\x01[\x25\x45\x65]")
+_RATE_TOLERANCE = 1.25
+_COMPLAINT = re.compile(r"error|fail|warning", re.IGNORECASE)
+_MOST_COMPLAINTS = 10
 
 
 def has_hardware_encoder(size_hw: tuple[int, int]) -> bool:
@@ -27,15 +34,61 @@ def has_hardware_encoder(size_hw: tuple[int, int]) -> bool:
 
 
 class HardwareH264:
-    """Raises OSError if the encoder cannot start, dies or falls silent."""
+    """Raises OSError if the encoder cannot start, dies or falls silent.
 
-    def __init__(self, size_hw: tuple[int, int], fps: float, bitrate_kbps: int) -> None:
-        rate = max(1, round(fps))
+    The encoder counts frames, both between keys and to share out its bit rate, and gst-launch-1.0
+    cannot change a running one. So when the real rate strays for two seconds, another takes over.
+    """
+
+    def __init__(
+        self, size_hw: tuple[int, int], fps: float, bitrate_kbps: int, codec: str = "h264"
+    ) -> None:
+        self._settings = size_hw, bitrate_kbps, codec
+        self._codec = codec
+        self._encoder = _Launched(max(1, round(fps)), *self._settings)
+        self._successor: _Launched | None = None
+        self._second_pts: int | None = None
+        self._frames = 0
+
+    def encode(self, frame_bgr: Frame, pts: int) -> tuple[bytes, bool]:
+        self._follow_rate(pts)
+        data = self._encoder.encode(frame_bgr)
+        return data, is_key(self._codec, data)
+
+    def close(self) -> None:
+        self._encoder.close()
+        if self._successor:
+            self._successor.close()
+
+    def _follow_rate(self, pts: int) -> None:
+        if self._second_pts is None:
+            self._second_pts = pts
+            return
+        self._frames += 1
+        if pts - self._second_pts < TICKS_PER_S:
+            return
+        rate = max(1, round(self._frames * TICKS_PER_S / (pts - self._second_pts)))
+        self._second_pts, self._frames = pts, 0
+        # A successor loads for a second before it is needed, so the video does not stall.
+        successor, self._successor = self._successor, None
+        if successor and successor.suits(rate):
+            self._encoder, successor = successor, self._encoder
+        if successor:
+            successor.close()
+        if not self._encoder.suits(rate):
+            self._successor = _Launched(rate, *self._settings)
+
+
+class _Launched:
+    def __init__(self, rate: int, size_hw: tuple[int, int], bitrate_kbps: int, codec: str) -> None:
+        self._rate = rate
+        name, extra = ("h265", "") if codec == "hevc" else ("h264", " poc-type=2")
+        encoder = _ENCODER.format(codec=name, bit_per_s=bitrate_kbps * 1000, fps=rate, extra=extra)
         pipeline = (
             f"fdsrc blocksize=1048576 ! rawvideoparse format=i420 colorimetry=bt601 "
-            f"width={size_hw[1]} height={size_hw[0]} framerate={rate}/1 ! "
-            f"{_ENCODER.format(bit_per_s=bitrate_kbps * 1000, fps=rate)} ! "
-            "video/x-h264,stream-format=byte-stream,alignment=au ! multipartmux ! fdsink sync=false"
+            f"width={size_hw[1]} height={size_hw[0]} framerate={rate}/1 ! {encoder} ! "
+            f"video/x-{name},stream-format=byte-stream,alignment=au ! multipartmux ! "
+            "fdsink sync=false"
         )
         # A socket, unlike a pipe, times out. NVIDIA's plugins print to stdout, so it is not that.
         self._socket, theirs = socket.socketpair()
@@ -43,15 +96,20 @@ class HardwareH264:
             self._process = subprocess.Popen(
                 ["gst-launch-1.0", "-q", *pipeline.split(), f"fd={theirs.fileno()}"],
                 stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
         self._socket.settimeout(_START_TIMEOUT_S)
         self._replies = self._socket.makefile("rb")
+        self._listener = Thread(target=self._log_complaints, name="encoder-log", daemon=True)
+        self._listener.start()
 
-    def encode(self, frame_bgr: Frame, pts: int) -> tuple[bytes, bool]:
+    def suits(self, rate: int) -> bool:
+        return 1 / _RATE_TOLERANCE <= rate / self._rate <= _RATE_TOLERANCE
+
+    def encode(self, frame_bgr: Frame) -> bytes:
         self._socket.sendall(cv2.cvtColor(frame_bgr, cv2.COLOR_BGR2YUV_I420).data)
         while not (line := self._replies.readline()).startswith(b"Content-Length:"):
             if not line:
@@ -59,10 +117,20 @@ class HardwareH264:
         self._replies.readline()
         data = self._replies.read(int(line.partition(b":")[2]))
         self._socket.settimeout(_FRAME_TIMEOUT_S)
-        return data, _IDR_SLICE.search(data) is not None
+        return data
 
     def close(self) -> None:
         self._replies.close()
         self._socket.close()
         self._process.kill()
         self._process.wait()
+        self._listener.join(_FRAME_TIMEOUT_S)
+
+    def _log_complaints(self) -> None:
+        assert self._process.stdout
+        count = 0
+        with self._process.stdout as lines:
+            for line in lines:
+                text = line.decode(errors="replace").strip()
+                if _COMPLAINT.search(text) and (count := count + 1) <= _MOST_COMPLAINTS:
+                    logger.warning("the hardware encoder says: %s", text)

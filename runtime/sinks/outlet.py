@@ -87,9 +87,12 @@ class Outlet(Generic[T]):
                 self._items.clear()
             self._changed.notify_all()
 
-    def wait(self, timeout_s: float | None) -> None:
+    def join(self, timeout_s: float | None) -> bool:
         self._thread.join(timeout_s)
-        if self._thread.is_alive():
+        return not self._thread.is_alive()
+
+    def wait(self, timeout_s: float | None) -> None:
+        if not self.join(timeout_s):
             self.failure = self.failure or f"{self.name} was still busy at the end"
 
     def _drain(self) -> None:

@@ -1,9 +1,9 @@
 """Turn the output settings into files and receivers, refusing any that would destroy something."""
 
 import logging
+import math
 import os
 import re
-import socket
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,13 @@ from damenet.configs.stream import Codec, Endpoint, StreamConfig
 from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.outlet import Sink
 from damenet.runtime.sinks.places import Places
+from damenet.runtime.sinks.receivers import RtspServer, check_host, parse_receiver
 from damenet.runtime.sinks.recorder import CONTAINERS, Recording
 from damenet.runtime.sinks.segments import numbered_files
-from damenet.runtime.sinks.telemetry import holds_telemetry
+from damenet.runtime.sinks.telemetry import holds_telemetry, open_descriptor
 from damenet.runtime.sinks.timeline import Shot
 from damenet.runtime.sources.passwords import hide_passwords
+from damenet.runtime.sources.urls import Url
 from damenet.runtime.writable import check_writable
 
 from damenet.core.frames import Frame
@@ -26,14 +28,13 @@ from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
 
-_RTP_PORT = 5600
+_TELEMETRY_SHARE = 0.05  # of the disk cap: its lines come to 3% of video at the default rate
 _SEGMENT_S = 300.0
 _TELEMETRY_SUFFIXES = (".jsonl", ".ndjson")
-_OPEN_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 
 
 class Writer(Sink[Shot], Protocol):
-    """Encodes and stores one restored recording by itself.
+    """Encodes and stores one recording by itself.
 
     For each shot it must add or settle `shot.pts` in `places` without waiting for later shots: the
     telemetry waits on that.
@@ -61,11 +62,25 @@ class Plan:
     codec: Codec = "h264"
     link_kbps: int | None = None
     make_writer: Callable[[Recording, Callable[[Result], Frame]], Writer | None] | None = None
-    """Given a restored recording and the view to draw. None leaves it to the shared encoder."""
+    """Given a recording and the view to draw. None leaves it to the shared encoder."""
+
+    links: tuple[Url | RtspServer, ...] = ()
+    """The network outputs other than `receivers`, which take RTP."""
+    batch_name: str | None = None
+    """Of one file among several: the telemetry is appended to, and each line names the file."""
+    telemetry_bytes: int | None = None
 
     @property
     def advert(self) -> Advert | None:
-        return Advert("rtp", str(self.receivers[0].port)) if self.receivers else None
+        """MAVLink has no type for SRT, and a ground station cannot reach our loopback."""
+        adverts = [Advert("rtp", str(receiver.port)) for receiver in self.receivers]
+        for link in self.links:
+            if isinstance(link, RtspServer):
+                if not re.fullmatch(r"localhost|127\..*|::1", link.host):
+                    adverts.append(Advert("rtsp", link.public_url))
+            elif link.scheme == "udp":
+                adverts.append(Advert("udp", str(link.port)))
+        return adverts[0] if adverts else None
 
 
 def plan_outputs(config: StreamConfig, live: bool, input_file: Path | None) -> Plan:
@@ -74,9 +89,10 @@ def plan_outputs(config: StreamConfig, live: bool, input_file: Path | None) -> P
     names = ("restored", "raw") if live else (stem, f"{stem}-raw")
     files = [text for text in config.output if "://" not in text]
     raw_files = [config.raw_output] if config.raw_output else []
-    share_bytes = None
-    if config.max_disk_gb and (files or raw_files):
-        share_bytes = max(1, round(config.max_disk_gb * 1e9 / len(files + raw_files)))
+    share_bytes, telemetry_bytes = _shares(config, len(files + raw_files), live)
+    receivers = dict.fromkeys(parse_receiver(text) for text in config.output if "://" in text)
+    if config.link_kbps and not receivers:
+        logger.warning("ignoring --link-kbps: no --output goes to the network")
 
     def recording(text: str, name: str) -> Recording:
         path, is_folder = _video_path(text, name)
@@ -88,10 +104,12 @@ def plan_outputs(config: StreamConfig, live: bool, input_file: Path | None) -> P
     plan = Plan(
         tuple(recording(text, names[0]) for text in files),
         tuple(recording(text, names[1]) for text in raw_files),
-        tuple(dict.fromkeys(_receiver(text) for text in config.output if "://" in text)),
+        tuple(receiver for receiver in receivers if isinstance(receiver, Endpoint)),
         config.telemetry,
         config.codec,
         config.link_kbps,
+        links=tuple(receiver for receiver in receivers if not isinstance(receiver, Endpoint)),
+        telemetry_bytes=telemetry_bytes,
     )
     everything = plan.recordings + plan.raw_recordings
     paths = [each.path for each in everything] + ([plan.telemetry] if plan.telemetry else [])
@@ -102,12 +120,24 @@ def plan_outputs(config: StreamConfig, live: bool, input_file: Path | None) -> P
     check_telemetry_path(plan.telemetry)
     if not live:  # in flight nothing is replaced, and a missing disk or link may yet appear
         for path in paths:
-            check_writable(path)
-        for receiver in plan.receivers:
-            _check_host(receiver.host)
+            if open_descriptor(path) is None:
+                check_writable(path)
+        for receiver in receivers:
+            check_host(receiver.host)
         for each in everything:
             _warn_of_segments(each)
     return plan
+
+
+def _shares(config: StreamConfig, recordings: int, live: bool) -> tuple[int | None, int | None]:
+    """How many bytes of the disk cap go to each recording, and to the telemetry."""
+    if not config.max_disk_gb:
+        return None, None
+    cap_bytes, telemetry_bytes = config.max_disk_gb * 1e9, 0
+    if live and config.telemetry:
+        telemetry_bytes = math.ceil(cap_bytes * (_TELEMETRY_SHARE if recordings else 1))
+    share_bytes = max(1, round((cap_bytes - telemetry_bytes) / recordings)) if recordings else None
+    return share_bytes, telemetry_bytes or None
 
 
 def refuse_overlap(outputs: Iterable[Path], input_path: Path | None) -> None:
@@ -126,20 +156,10 @@ def check_telemetry_path(path: Path | None) -> None:
         return
     if path.is_dir() or path.resolve().suffix.lower() in PICTURE_SUFFIXES | VIDEO_SUFFIXES:
         raise DamenetError(f"--telemetry writes lines of JSON: give a .jsonl file, not {path}")
-    if (
-        _OPEN_DESCRIPTOR.fullmatch(str(path))
-        or path.resolve().suffix.lower() in _TELEMETRY_SUFFIXES
-    ):
+    if open_descriptor(path) is not None or path.resolve().suffix.lower() in _TELEMETRY_SUFFIXES:
         return
     if path.is_file() and path.stat().st_size and not holds_telemetry(path):
         raise DamenetError(f"{path} is not telemetry, and would be lost: give a .jsonl file")
-
-
-def _check_host(host: str) -> None:
-    try:
-        socket.getaddrinfo(host, None)
-    except (OSError, UnicodeError) as error:
-        raise DamenetError(f"cannot send to {host}: no such host, so check its name") from error
 
 
 def _warn_of_segments(recording: Recording) -> None:
@@ -178,13 +198,3 @@ def _video_path(text: str, name: str) -> tuple[Path, bool]:
             "or in / for a folder"
         )
     return path, False
-
-
-def _receiver(url: str) -> Endpoint:
-    match = re.fullmatch(r"rtp://(?:([\w.-]+)|\[([0-9a-f:]+)\])(?::([0-9]{1,5}))?/?", url, re.I)
-    if match is None or not 0 < int(match[3] or _RTP_PORT) < 65535:
-        raise DamenetError(
-            f"cannot send to {hide_passwords(url)}: expected rtp://HOST:PORT, "
-            f"such as rtp://192.168.1.10:{_RTP_PORT}"
-        )
-    return Endpoint(match[1] or match[2], int(match[3] or _RTP_PORT))

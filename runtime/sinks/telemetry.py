@@ -2,18 +2,22 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.places import Places
+from damenet.runtime.sinks.segments import DiskCap, check_still_there, claim_file, numbered_files
 from damenet.runtime.writable import make_folder
 
 TELEMETRY_VERSION = 1
 _RECORDER_PATIENCE_S = 2.0
 _SYNC_S = 1.0
+_RESERVE_SHARE = 0.25  # on a full disk video makes room first: it frees far more
 
 
 def describe(result: Result) -> dict[str, Any]:
@@ -27,6 +31,8 @@ def describe(result: Result) -> dict[str, Any]:
         "latency_ms": round(result.latency_ms, 2),
         "dropped": result.dropped,
         "fault": result.fault,
+        "tier": result.tier,
+        "wanted_tier": result.wanted_tier,
     }
 
 
@@ -36,31 +42,71 @@ def holds_telemetry(path: Path) -> bool:
         return file.read(len(opening)) == opening
 
 
-class TelemetryFile:
-    """Opened at the first line, so that a run which never starts leaves the last run's file."""
+def open_descriptor(path: Path) -> int | None:
+    """The descriptor that `path` stands for, if the shell has opened it for us."""
+    if named := re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]{1,9})", str(path)):
+        return int(named[1])
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
 
-    def __init__(self, path: Path, append: bool) -> None:
+
+class TelemetryFile:
+    """Opened at the first line, so that a run which never starts leaves the last run's file.
+
+    With `max_bytes`, older lines move into numbered files, and the oldest of those are deleted.
+    """
+
+    def __init__(self, path: Path, append: bool, max_bytes: int | None = None) -> None:
+        self._descriptor = open_descriptor(path)
+        self.is_stream = self._descriptor is not None or (path.exists() and not path.is_file())
         self._path, self._append = path, append
+        self._cap: DiskCap | None = None
+        if max_bytes and not self.is_stream:
+            self._path = path.resolve()  # renaming a link would free nothing
+            self._cap = DiskCap(self._path, max_bytes, holds_telemetry, _RESERVE_SHARE)
         self._file: IO[bytes] | None = None
         self._synced_s = time.monotonic()
 
     def write(self, fields: dict[str, Any]) -> None:
         line = json.dumps(fields).encode() + b"\n"
-        if self._file is None:
-            make_folder(self._path.parent)
-            if self._append and _ends_mid_line(self._path):  # as after a power cut
-                line = b"\n" + line
-            self._file = self._path.open("ab" if self._append else "wb")
-        self._file.write(line)
-        self._file.flush()
-        if time.monotonic() - self._synced_s >= _SYNC_S and self._path.is_file():  # not a pipe
-            os.fsync(self._file.fileno())
+        file = self._file = self._file or self._open()
+        if self._cap:
+            if file.tell() and self._cap.is_full(file.tell()):
+                self._set_aside(file)
+                file = self._file = self._open()
+            self._cap.make_room(file.tell() + len(line))
+        file.write(line)
+        file.flush()
+        if not self.is_stream and time.monotonic() - self._synced_s >= _SYNC_S:
+            check_still_there(self._path, file.fileno())
+            os.fsync(file.fileno())
             self._synced_s = time.monotonic()
 
     def close(self) -> None:
         file, self._file = self._file, None
         if file is not None:
             file.close()
+
+    def _open(self) -> IO[bytes]:
+        if self._descriptor is not None:  # opened again by name, the shell's file would be emptied
+            return os.fdopen(os.dup(self._descriptor), "wb")
+        make_folder(self._path.parent)
+        if self._cap:
+            self._cap.survey()
+        cut_short = self._append and _ends_mid_line(self._path)  # as after a power cut
+        file = self._path.open("ab" if self._append else "wb")
+        if cut_short:
+            file.write(b"\n")
+        return file
+
+    def _set_aside(self, file: IO[bytes]) -> None:
+        check_still_there(self._path, file.fileno())
+        self.close()
+        highest = max(numbered_files(self._path), default=0)
+        self._path.replace(claim_file(self._path, True, highest)[0])
 
 
 class Entry(NamedTuple):
@@ -69,22 +115,38 @@ class Entry(NamedTuple):
     fields: dict[str, Any]
     pts: int
     queued_s: float
+    raw_pts: int | None = None
+    """On the raw recordings' clock, which is the source's where that feeds them."""
 
 
 class VideoTelemetry:
     """Holds each line back until the recorders have said where its frame is."""
 
-    def __init__(self, path: Path, recordings: Sequence[Places], live: bool) -> None:
+    def __init__(
+        self,
+        path: Path,
+        recordings: Sequence[Places],
+        live: bool,
+        raw_recordings: Sequence[Places] = (),
+        batch_name: str | None = None,
+        max_bytes: int | None = None,
+    ) -> None:
         self.name = str(path)
-        self._file = TelemetryFile(path, append=live)
-        self._recordings, self._live = recordings, live
+        self._file = TelemetryFile(path, live or batch_name is not None, max_bytes)
+        self.folder = None if self._file.is_stream else path.parent
+        self._recordings, self._raw_recordings, self._live = recordings, raw_recordings, live
+        self._of_batch = {} if batch_name is None else {"file": batch_name}
 
     def write(self, entry: Entry) -> None:
+        wanted = [(places, entry.pts) for places in self._recordings]
+        if entry.raw_pts is not None:
+            wanted += [(places, entry.raw_pts) for places in self._raw_recordings]
         found = []
-        for places in self._recordings:
+        for places, pts in wanted:
             left_s = max(0.0, entry.queued_s + _RECORDER_PATIENCE_S - time.monotonic())
-            found.append(places.find(entry.pts, left_s if self._live else None))
-        self._file.write(entry.fields | {"recordings": [p._asdict() for p in found if p]})
+            found.append(places.find(pts, left_s if self._live else None))
+        recordings = [place._asdict() for place in found if place]
+        self._file.write(entry.fields | {"recordings": recordings} | self._of_batch)
 
     def close(self) -> None:
         self._file.close()

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from damenet.runtime.restorer import Result
+from damenet.runtime.sources.bitstream import TICKS_PER_S
 
-TICKS_PER_S = 90_000  # RTP's clock; a frame at 29.97 fps is a whole number of them
 _LEAST_TICKS = 90  # Matroska counts milliseconds
 _CLOCK_STEP_S = 0.5
 

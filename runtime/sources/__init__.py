@@ -1,4 +1,4 @@
-"""Where frames come from: video files, cameras, RTSP servers and GStreamer pipelines."""
+"""Where frames come from: video files, cameras, network streams and GStreamer pipelines."""
 
 import os
 from pathlib import Path
@@ -16,7 +16,9 @@ def open_source(
     size_wh: tuple[int, int] | None = None,
     fps: float | None = None,
 ) -> Source:
-    """Open a video file, `0`, `/dev/video0`, `csi://0`, `rtsp://...` or a GStreamer pipeline.
+    """Open a video file, `0`, `/dev/video0`, `csi://0`, a network stream or a GStreamer pipeline.
+
+    A network stream is `rtsp://...`, `udp://HOST:PORT`, `srt://HOST:PORT` or an `.sdp` file.
 
     Iterating gives `Capture`s of (H, W, 3) uint8 BGR. A file gives every frame and ends. A live
     source gives its newest frame, and reconnects until it is closed. USB and CSI cameras are asked

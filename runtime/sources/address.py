@@ -6,22 +6,34 @@ from dataclasses import dataclass
 from typing import Literal
 
 from damenet.runtime.sources.base import DEFAULT_FPS
-from damenet.runtime.sources.passwords import escape_password, hide_passwords
+from damenet.runtime.sources.passwords import hide_passwords
+from damenet.runtime.sources.urls import parse_url, rtsp_url
 
 from damenet.errors import DamenetError
 
 _CSI_SIZE_WH = (1280, 720)
+_RELEASE_S, _ARGUS_RELEASE_S = 0.5, 4.0
 _TO_OPENCV = "videoconvert ! video/x-raw,format=BGR ! appsink drop=true max-buffers=1 sync=false"
 
 
 @dataclass(frozen=True)
 class LiveAddress:
-    kind: Literal["usb", "rtsp", "gstreamer"]
+    kind: Literal["usb", "gstreamer", "rtsp", "udp", "srt", "sdp"]
     target: str
-    """What OpenCV opens. It may hold a password."""
+    """What OpenCV or PyAV opens. It may hold a password."""
     name: str
     size_wh: tuple[int, int] | None = None
     fps: float | None = None
+
+    @property
+    def uses_argus(self) -> bool:
+        """Argus is the Jetson's camera daemon. It takes about 3 s to let a client go."""
+        return self.kind == "gstreamer" and "nvarguscamerasrc" in self.target
+
+    @property
+    def release_s(self) -> float:
+        """How long the capture process gets to release its camera before it is killed."""
+        return _ARGUS_RELEASE_S if self.uses_argus else _RELEASE_S
 
 
 def parse_live(
@@ -31,6 +43,8 @@ def parse_live(
     name = hide_passwords(text)
     if re.fullmatch(r"[0-9]{1,3}|/dev/(?!shm/|fd/).+", text):
         return LiveAddress("usb", text, f"camera {text}", size_wh, fps)
+    if text.lower().endswith(".sdp") and "://" not in text and not os.path.isdir(text):  # noqa: PTH112
+        return LiveAddress("sdp", os.path.abspath(text), name, None, fps)  # noqa: PTH100
     if os.path.exists(text):  # noqa: PTH110 (Path.exists raises on a long pipeline)
         return None
     scheme, _, rest = text.partition("://")
@@ -39,12 +53,18 @@ def parse_live(
             raise DamenetError(f"{name} is not a CSI camera: give its number, as in csi://0")
         pipeline = _csi_pipeline(int(rest or 0), size_wh or _CSI_SIZE_WH, fps or DEFAULT_FPS)
         return LiveAddress("gstreamer", pipeline, name, size_wh, fps)
-    if scheme.lower() in ("rtsp", "rtsps"):
-        return LiveAddress("rtsp", escape_password(f"{scheme.lower()}://{rest}"), name, None, fps)
+    try:
+        if "://" in text and scheme.lower() in ("rtsp", "rtsps"):
+            return LiveAddress("rtsp", rtsp_url(text), name, None, fps)
+        if "://" in text and scheme.lower() in ("udp", "srt"):
+            url = parse_url(text)
+            return LiveAddress("udp" if url.scheme == "udp" else "srt", text, url.name, None, fps)
+    except ValueError as error:
+        raise DamenetError(f"cannot read {name}: {error}") from None
     if rest and scheme.isalnum():
         raise DamenetError(
-            f"cannot read {name}: the URLs taken are rtsp:// and csi://, "
-            "so give anything else as a GStreamer pipeline"
+            f"cannot read {name}: the URLs taken are rtsp://, udp://, srt:// and csi://, "
+            "so give RTP as an .sdp file, and anything else as a GStreamer pipeline"
         )
     if re.match(r"\s*\w*(src|bin\d?)\b.*!", text, re.DOTALL) or " ! " in text:
         whole = text if re.search(r"!\s*appsink\b", text) else f"{text} ! {_TO_OPENCV}"

@@ -1,16 +1,45 @@
-"""What every source offers, and the largest frame that any of them accepts."""
+"""What every source offers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Protocol
 
 from damenet.runtime.capture import Capture
+from damenet.runtime.sources.bitstream import Picture
 
-from damenet.errors import DamenetError
+from damenet.core.frames import Frame
+from damenet.core.video import (
+    DEFAULT_FPS,
+    MAX_FPS,
+    MAX_FRAME_PIXELS,
+    MAX_FRAME_SIDE,
+    believable_fps,
+    check_frame_size,
+)
 
-MAX_FRAME_PIXELS = 36_000_000  # 8K fits
-MAX_FRAME_SIDE = 16384  # the most that the H.264 encoder takes
-MAX_FPS = 1000.0
-DEFAULT_FPS = 30.0
+__all__ = [
+    "DEFAULT_FPS",
+    "MAX_FPS",
+    "MAX_FRAME_PIXELS",
+    "MAX_FRAME_SIDE",
+    "Source",
+    "Tap",
+    "believable_fps",
+    "check_frame_size",
+]
+
+
+class Tap(Protocol):
+    """Is told of all that a live source receives, on the source's thread, so it must not wait."""
+
+    def on_picture(self, picture: Picture) -> None:
+        """An H.264 or H.265 picture as the camera sent it."""
+
+    def on_frame(self, frame_bgr: Frame, time_s: float, ticks: int, copied: bool) -> None:
+        """`time_s` is its capture's time, and `ticks` its place on the pictures' clock.
+
+        If `copied`, it also goes to `on_picture`, a little before or after.
+        """
 
 
 class Source(ABC):
@@ -30,6 +59,10 @@ class Source(ABC):
         """Why a live source gives no frames just now. Safe to show."""
         return None
 
+    def tap(self, tap: Tap) -> bool:
+        """Tell `tap` of every frame from now on. False if there is no need: none is dropped."""
+        return False
+
     @abstractmethod
     def __iter__(self) -> Iterator[Capture]: ...
 
@@ -41,16 +74,3 @@ class Source(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def check_frame_size(name: str, width: int, height: int) -> None:
-    if width * height > MAX_FRAME_PIXELS or max(width, height) > MAX_FRAME_SIDE:
-        raise DamenetError(
-            f"{name} is {width}x{height}, past the limit for video of "
-            f"{MAX_FRAME_PIXELS // 10**6} megapixels and {MAX_FRAME_SIDE} px a side: scale it down"
-        )
-
-
-def believable_fps(*rates: float | None) -> float:
-    """The first rate that could be true: sources report 0, NaN and their clock's frequency."""
-    return next((rate for rate in rates if rate and 0.01 <= rate < MAX_FPS), DEFAULT_FPS)

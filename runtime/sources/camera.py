@@ -1,4 +1,4 @@
-"""Open and read one live source with OpenCV. Any call here may hang, so `worker` makes them."""
+"""Read a USB camera or a GStreamer pipeline with OpenCV. Any call may hang: see `worker`."""
 
 import sys
 from collections.abc import Iterator
@@ -10,8 +10,6 @@ from damenet.runtime.sources.base import check_frame_size
 from damenet.core.frames import Frame
 from damenet.errors import DamenetError
 
-_OPEN_TIMEOUT_MS = 8000  # opening waits for a key frame
-_READ_TIMEOUT_MS = 5000
 _USB_SIZE_WH, _USB_FPS = (1280, 720), 30.0
 _TO_BGR = {1: cv2.COLOR_GRAY2BGR, 4: cv2.COLOR_BGRA2BGR}
 
@@ -19,10 +17,6 @@ _TO_BGR = {1: cv2.COLOR_GRAY2BGR, 4: cv2.COLOR_BGRA2BGR}
 def open_camera(address: LiveAddress) -> cv2.VideoCapture:
     if address.kind == "gstreamer":
         return cv2.VideoCapture(address.target, cv2.CAP_GSTREAMER)
-    if address.kind == "rtsp":
-        timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, _OPEN_TIMEOUT_MS]
-        timeouts += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, _READ_TIMEOUT_MS]
-        return cv2.VideoCapture(address.target, cv2.CAP_FFMPEG, timeouts)
     api = cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY
     device = address.target
     camera = (

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import time
 import weakref
@@ -12,8 +13,10 @@ from threading import Condition, Event, Thread
 import cv2
 from damenet.runtime.capture import Capture
 from damenet.runtime.sources.address import LiveAddress
-from damenet.runtime.sources.base import Source, believable_fps
+from damenet.runtime.sources.base import Source, Tap, believable_fps
+from damenet.runtime.sources.bitstream import Picture
 from damenet.runtime.sources.process import CaptureProcess
+from damenet.runtime.sources.srt import load_libsrt
 
 from damenet.core.frames import Frame
 from damenet.errors import DamenetError
@@ -25,7 +28,10 @@ LOSS_S = 2.0
 _STALL_S = 4.0
 _CONNECT_S = 20.0
 _BACKOFF_S = (0.25, 0.5, 1.0, 2.0)
+_ARGUS_REST_S = 3.0
 _WATCH_S = 0.2
+_MOST_HELD_PICTURES = 300
+_MOST_SDP_BYTES = 16384  # what FFmpeg reads
 
 
 class LiveSource(Source):
@@ -43,6 +49,10 @@ class LiveSource(Source):
     @property
     def problem(self) -> str | None:
         return self._feed.last_report or None
+
+    def tap(self, tap: Tap) -> bool:
+        self._feed.tap(tap)
+        return True
 
     def __iter__(self) -> Iterator[Capture]:
         while (capture := self._feed.take()) is not None:
@@ -64,10 +74,19 @@ class _Feed:
         self._heard_s = time.monotonic()
         self._patience_s = _CONNECT_S
         self.last_report = ""
+        self._tap: Tap | None = None
+        self._since_key: list[Picture] = []
         self._process = CaptureProcess()
         self._receiver = Thread(target=self._keep_connected, name="capture", daemon=True)
         self._receiver.start()
         Thread(target=self._watch, name="capture-watchdog", daemon=True).start()
+
+    def tap(self, tap: Tap) -> None:
+        """It starts at the last key picture, as it could use nothing more until the next."""
+        with self._changed:
+            for picture in self._since_key:
+                tap.on_picture(picture)
+            self._tap, self._since_key = tap, []
 
     def take(self) -> Capture | None:
         """Wait for a frame that has not been taken yet. None once closed."""
@@ -90,13 +109,14 @@ class _Feed:
         while not self._closed.is_set():
             captured = self._captured
             self._expect(_CONNECT_S)
+            started_s = time.monotonic()
             self._process.connect(self._address)
             alive = self._receive()
             failures = 0 if self._captured > captured else failures + 1
             self._report_loss("the stream ended")
             self._expect(_CONNECT_S)
             # The wait also lets the last of the process's stderr arrive.
-            if self._closed.wait(_BACKOFF_S[min(failures, len(_BACKOFF_S) - 1)]):
+            if self._closed.wait(self._rest_s(failures, time.monotonic() - started_s)):
                 break
             if mistake := self._process.pipeline_mistake:
                 self._refuse(
@@ -111,28 +131,51 @@ class _Feed:
                 self._process = CaptureProcess()
         self._process.close()
 
+    def _rest_s(self, failures: int, tried_s: float) -> float:
+        if self._address.uses_argus:
+            return _ARGUS_REST_S
+        # An attempt that waited out a time-out has backed off already, and a listener is deaf now.
+        return max(_BACKOFF_S[0], _BACKOFF_S[min(failures, len(_BACKOFF_S) - 1)] - tried_s)
+
     def _receive(self) -> bool:
         """Take in one connection's frames. False if the process has gone."""
-        mode = ""
+        mode, copied = "", False
         while (message := self._process.receive()) is not None:
-            if message["event"] == "opened":
-                mode = message["mode"]
-            elif message["event"] == "frame":
+            event = message.pop("event")
+            if event == "opened":
+                mode, copied = message["mode"], message["copied"]
+            elif event == "picture":
+                self._pass_on(Picture(**message | {"size_wh": tuple(message["size_wh"])}))
+            elif event == "frame":
                 self._expect(_STALL_S)
                 if not self._flowing:
                     self._flowing, self.last_report = True, ""
                     logger.info("receiving %s: %s", self._address.name, mode)
-                self._offer(message["frame"], message["time"])
+                if self._tap:
+                    self._tap.on_frame(message["frame"], message["time"], message["ticks"], copied)
+                self._offer(message["frame"], message["time"], message["skipped"])
             else:
-                if message["event"] == "refused":
+                if event == "refused":
                     self._refuse(message["reason"])
+                else:
+                    self._process.cause = message["cause"] or self._process.cause
                 return True
         return False
 
-    def _offer(self, frame_bgr: Frame, time_s: float) -> None:
+    def _pass_on(self, picture: Picture) -> None:
+        with self._changed:
+            if self._tap:
+                self._tap.on_picture(picture)
+            elif picture.key or len(self._since_key) >= _MOST_HELD_PICTURES:
+                self._since_key = [picture]
+            else:
+                self._since_key.append(picture)
+
+    def _offer(self, frame_bgr: Frame, time_s: float, skipped: int = 0) -> None:
         with self._changed:
             # Counting starts with the first frame taken, not while a model is still loading.
-            self._dropped += self._newest is not None and self._taken > 0
+            if self._taken:
+                self._dropped += skipped + (self._newest is not None)
             self._newest = Capture(frame_bgr, self._taken + self._dropped, time_s, self._dropped)
             self._captured += 1
             self._changed.notify_all()
@@ -177,6 +220,10 @@ def _check_reachable(address: LiveAddress) -> None:
             "without it: run `pip uninstall opencv-python opencv-python-headless`, and use "
             "JetPack's or the system's OpenCV from a venv made with --system-site-packages"
         )
+    if address.kind == "srt":
+        load_libsrt()
+    if address.kind == "sdp":
+        _check_sdp(address)
     if address.kind == "usb" and sys.platform == "linux":
         target = address.target
         device = Path(f"/dev/video{int(target)}" if target.isdecimal() else target)
@@ -186,3 +233,18 @@ def _check_reachable(address: LiveAddress) -> None:
             )
         if not os.access(device, os.R_OK | os.W_OK):
             raise DamenetError(f"no permission to open {device}: add this user to the video group")
+
+
+def _check_sdp(address: LiveAddress) -> None:
+    if not os.path.isfile(address.target):  # noqa: PTH113 (Path.is_file raises on a long name)
+        raise DamenetError(f"{address.name} does not exist")
+    try:
+        with Path(address.target).open("rb") as file:
+            text = file.read(_MOST_SDP_BYTES)
+    except OSError as error:
+        raise DamenetError(f"cannot read {address.name}: {error.strerror}") from error
+    if not re.search(rb"^m=video [1-9]", text, re.M) or not re.search(rb"^c=IN IP", text, re.M):
+        raise DamenetError(
+            f"{address.name} describes no RTP video: it needs lines such as "
+            "`c=IN IP4 0.0.0.0` and `m=video 5600 RTP/AVP 96`"
+        )

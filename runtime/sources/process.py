@@ -1,4 +1,4 @@
-"""Run OpenCV's capture in a process of its own.
+"""Run the capture in a process of its own.
 
 A read that hangs can then be killed, a decoder that crashes takes nothing with it, and what
 OpenCV, FFmpeg and GStreamer print (URLs with their passwords) never reaches our stderr.
@@ -17,15 +17,9 @@ from typing import Any
 from damenet.runtime.sources.address import LiveAddress
 from damenet.runtime.sources.wire import receive
 
-# Not -m, which would let files in the working folder stand in for modules.
-_START = "import sys; del sys.path[0]; from damenet.runtime.sources.worker import main; main()"
 _PIPE_BYTES = 1 << 20
-_RELEASE_TIMEOUT_S = 0.5
+_STDERR_WAIT_S = 0.5
 _DEFAULTS = {
-    # Over UDP a lost packet smears the picture. Probing the rate would delay the first frame.
-    "OPENCV_FFMPEG_CAPTURE_OPTIONS": "rtsp_transport;tcp|fpsprobesize;0",
-    "OPENCV_FFMPEG_THREADS": "2",  # each decoding thread holds a frame back
-    "OPENCV_FFMPEG_LOGLEVEL": "16",
     "GST_DEBUG": "GST_PIPELINE:1",  # OpenCV can hang in silence on a pipeline that half parses
 }
 # Only these phrases are passed on, so no spelling of a password can be.
@@ -42,19 +36,30 @@ _BAD_PIPELINE = re.compile(
 )
 
 
+def start_child(module: str, **streams: Any) -> "subprocess.Popen[bytes]":
+    """Run `main` of one of our modules. `streams` are Popen's arguments."""
+    # Not -m, which would let files in the working folder stand in for modules.
+    start = f"import sys; del sys.path[0]; from {module} import main; main()"
+    return subprocess.Popen(
+        [sys.executable, "-c", start],
+        env=_DEFAULTS | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        start_new_session=True,  # Ctrl-C is the parent's to handle
+        **streams,
+    )
+
+
 class CaptureProcess:
     def __init__(self) -> None:
         self.cause = ""
         """Why the last attempt failed, as far as the libraries said."""
         self.pipeline_mistake = ""
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _START],
+        self._release_s = 0.0
+        self._process = start_child(
+            "damenet.runtime.sources.worker",
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=_DEFAULTS | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)},
             pipesize=_PIPE_BYTES,
-            start_new_session=True,  # Ctrl-C is the parent's to handle
         )
         self._listener = Thread(target=self._read_stderr, name="capture-stderr", daemon=True)
         self._listener.start()
@@ -62,7 +67,7 @@ class CaptureProcess:
     def connect(self, address: LiveAddress) -> None:
         """The address goes through a pipe: a command line is visible to every user."""
         assert self._process.stdin
-        self.cause = ""
+        self.cause, self._release_s = "", address.release_s
         with suppress(OSError, ValueError):  # `receive` reports a process that has gone
             self._process.stdin.write(json.dumps(dataclasses.asdict(address)).encode() + b"\n")
             self._process.stdin.flush()
@@ -76,7 +81,7 @@ class CaptureProcess:
         with suppress(OSError):
             self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_RELEASE_TIMEOUT_S)
+            self._process.wait(self._release_s)
         self._process.kill()
 
     def close(self) -> None:
@@ -84,7 +89,7 @@ class CaptureProcess:
         self.stop()
         self._process.wait()
         self._process.stdout.close()
-        self._listener.join(_RELEASE_TIMEOUT_S)
+        self._listener.join(_STDERR_WAIT_S)
 
     def _read_stderr(self) -> None:
         assert self._process.stderr

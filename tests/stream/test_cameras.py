@@ -24,11 +24,13 @@ TEST_PATTERN = "videotestsrc is-live=true pattern=red {} ! video/x-raw,width=96,
 
 
 @needs_server
-def test_a_slow_model_gets_the_newest_frame_and_drops_are_counted(camera, backend):
-    backend.delay_s = 0.1
+def test_a_slow_reader_gets_the_newest_frame_and_drops_are_counted(camera, backend):
     camera.start()
     with open_source(camera.url) as source:
-        results = list(itertools.islice(Restorer(backend=backend).stream(source), 20))
+        results = []
+        for result in itertools.islice(Restorer(backend=backend).stream(source), 20):
+            results.append(result)
+            time.sleep(0.1)
     assert [result.index - result.dropped for result in results] == list(range(20))
     # With a backlog, each frame would be the one after the last; 3 or more go by in 100 ms.
     steps = [

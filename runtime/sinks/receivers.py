@@ -1,0 +1,88 @@
+"""Read the addresses that video is sent to, and make the sender for each."""
+
+import re
+import socket
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from damenet.configs.stream import Endpoint
+from damenet.runtime.sinks.link import Link
+from damenet.runtime.sinks.rtp import RtpSender
+from damenet.runtime.sinks.rtsp import RtspPublisher
+from damenet.runtime.sinks.transport_stream import SrtSender, UdpSender
+from damenet.runtime.sources.passwords import hide_passwords
+from damenet.runtime.sources.srt import load_libsrt
+from damenet.runtime.sources.urls import Url, parse_url, rtsp_url
+
+from damenet.errors import DamenetError
+
+_RTP_PORT = 5600
+
+
+@dataclass(frozen=True, repr=False)
+class RtspServer:
+    url: str
+    """It may hold a password."""
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    @property
+    def public_url(self) -> str:
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+Receiver = Endpoint | Url | RtspServer
+"""An `Endpoint` takes RTP, and a `Url` MPEG-TS over UDP or SRT."""
+
+
+def parse_receiver(text: str) -> Receiver:
+    try:
+        return _parse(text)
+    except ValueError as error:
+        raise DamenetError(f"cannot send to {hide_passwords(text)}: {error}") from None
+
+
+def check_host(host: str) -> None:
+    try:
+        socket.getaddrinfo(host or "0.0.0.0", None)
+    except (OSError, UnicodeError) as error:
+        raise DamenetError(f"cannot send to {host}: no such host, so check its name") from error
+
+
+def sender_for(receiver: Receiver, live: bool) -> Link:
+    if isinstance(receiver, Endpoint):
+        return RtpSender(receiver, live)
+    if isinstance(receiver, RtspServer):
+        return RtspPublisher(receiver.url, live)
+    return (SrtSender if receiver.scheme == "srt" else UdpSender)(receiver, live)
+
+
+def _parse(text: str) -> Receiver:
+    scheme = text.partition("://")[0].lower()
+    if scheme == "rtp":
+        return _rtp_endpoint(text)
+    if scheme in ("rtsp", "rtsps"):
+        server = RtspServer(rtsp_url(text))
+        if not urlsplit(server.url).path.strip("/"):
+            raise ValueError("a server needs a path to publish to, as in rtsp://HOST:8554/drone")
+        return server
+    if scheme not in ("udp", "srt"):
+        raise ValueError(
+            "expected rtp://HOST:PORT, udp://HOST:PORT, srt://HOST:PORT or rtsp://HOST:PORT/PATH"
+        )
+    url = parse_url(text)
+    if scheme == "srt":
+        load_libsrt()
+    elif not url.host:
+        raise ValueError("expected udp://HOST:PORT, with the receiver's address")
+    return url
+
+
+def _rtp_endpoint(url: str) -> Endpoint:
+    match = re.fullmatch(r"rtp://(?:([\w.-]+)|\[([0-9a-f:]+)\])(?::([0-9]{1,5}))?/?", url, re.I)
+    if match is None or not 0 < int(match[3] or _RTP_PORT) < 65535:
+        raise ValueError(f"expected rtp://HOST:PORT, such as rtp://192.168.1.10:{_RTP_PORT}")
+    return Endpoint(match[1] or match[2], int(match[3] or _RTP_PORT))
