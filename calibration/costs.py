@@ -7,6 +7,8 @@ from pathlib import Path
 import onnx
 from damenet.calibration.editing import with_nodes
 
+from damenet.bundle.tensors import side_at
+
 _VIEWS = {"Constant", "Flatten", "Identity", "Reshape", "Shape", "Squeeze", "Unsqueeze"}
 _QDQ = {"QuantizeLinear", "DequantizeLinear"}
 
@@ -54,7 +56,7 @@ def _tensors(model: onnx.ModelProto, size_hw: tuple[int, int]) -> dict[str, tupl
     for value in (*model.graph.input, *model.graph.output):
         for side in value.type.tensor_type.shape.dim:
             if side.dim_param:
-                side.dim_value = size_hw[("height", "width").index(side.dim_param)]
+                side.dim_value = side_at(side.dim_param, size_hw)
     graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     tensors = {tensor.name: (list(tensor.dims), tensor.data_type) for tensor in graph.initializer}
     for value in (*graph.input, *graph.value_info, *graph.output):

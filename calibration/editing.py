@@ -1,24 +1,60 @@
 """Find the picture's path through an ONNX model, and rebuild one around changed nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import onnx
+from numpy.typing import NDArray
+
+from damenet.bundle.tensors import Specs, role_of
 
 
-def with_nodes(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> onnx.ModelProto:
+def with_nodes(
+    model: onnx.ModelProto,
+    nodes: Sequence[onnx.NodeProto],
+    inputs: Sequence[onnx.ValueInfoProto] | None = None,
+    outputs: Sequence[onnx.ValueInfoProto] | None = None,
+) -> onnx.ModelProto:
     """A new model with these nodes, and only the weights that they use."""
     graph, used = model.graph, {name for node in nodes for name in node.input}
     weights = [weight for weight in graph.initializer if weight.name in used]
-    rebuilt = onnx.helper.make_graph(nodes, graph.name, graph.input, graph.output, weights)
+    rebuilt = onnx.helper.make_graph(
+        nodes, graph.name, inputs or graph.input, outputs or graph.output, weights
+    )
     return onnx.helper.make_model(
         rebuilt, opset_imports=model.opset_import, ir_version=model.ir_version
     )
 
 
-def picture_tensors(model: onnx.ModelProto) -> set[str]:
-    """The frame or the crops, and every tensor computed from them."""
-    found = {"frame", "crops"}
+def constant(model: onnx.ModelProto, name: str, values: NDArray[Any]) -> str:
+    """Add a weight to the model, and give its name back."""
+    model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    return name
+
+
+def computed_from(model: onnx.ModelProto, tensors: Iterable[str]) -> set[str]:
+    """These tensors, and every one that depends on any of them."""
+    found = set(tensors)
     for node in model.graph.node:
         if not found.isdisjoint(node.input):
             found.update(node.output)
     return found
+
+
+def needed_for(model: onnx.ModelProto, tensors: Iterable[str]) -> set[str]:
+    """These tensors, and every one that any of them depends on."""
+    found = set(tensors)
+    for node in reversed(model.graph.node):
+        if not found.isdisjoint(node.output):
+            found.update(node.input)
+    return found - {""}
+
+
+def picture_tensors(model: onnx.ModelProto, inputs: Specs | None = None) -> set[str]:
+    """The inputs that hold pixels, and every tensor computed from them.
+
+    Their roles come from the manifest's `inputs`, or else from their names.
+    """
+    names = [value.name for value in model.graph.input]
+    roles = {name: inputs[name].role if inputs else role_of(name) for name in names}
+    return computed_from(model, (name for name in names if roles[name] != "condition"))

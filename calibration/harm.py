@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import onnx
@@ -29,14 +30,16 @@ class Masters:
     manifest: Manifest
     graphs: Mapping[Network, onnx.ModelProto]
 
+    @cached_property
+    def backend(self) -> TrialBackend:
+        return TrialBackend(self.manifest, self.graphs)
+
     def exact(self) -> Model:
-        return Model(TrialBackend(self.manifest, self.graphs))
+        return Model(self.backend)
 
     def quantised(self, network: Network, layers: Layers) -> Model:
-        """A model that can run this one network."""
-        return Model(
-            TrialBackend(self.manifest, {network: insert_qdq(self.graphs[network], layers)})
-        )
+        """A model in which this one network has these layers in INT8."""
+        return Model(self.backend.replacing({network: insert_qdq(self.graphs[network], layers)}))
 
 
 class PerceiverHarm:
@@ -58,7 +61,8 @@ class PerceiverHarm:
     def _probe_colours(self, perceiver: Model) -> Floats:
         restore = self.unquantised.restore
         frames = (
-            restore(p.frame, perceiver.perceive(p.frame), task_mask(p.task)) for p in probes()
+            restore(p.frame, perceiver.perceive(p.frame), task_mask(p.task), "photo")
+            for p in probes()
         )
         return np.array([frame.mean((0, 1)) for frame in frames])
 
@@ -91,7 +95,8 @@ class RestorerHarm:
         self.samples = self.degraded + probes()
         exact, quantised = masters.exact(), masters.quantised("perceiver", perceiver)
         self.exact = [
-            exact.restore(s.frame, exact.perceive(s.frame), task_mask(s.task)) for s in self.samples
+            exact.restore(s.frame, exact.perceive(s.frame), task_mask(s.task), "photo")
+            for s in self.samples
         ]
         self.exact_db = [
             psnr(frame, s.clean) for frame, s in zip(self.exact, self.samples, strict=True)
@@ -138,7 +143,7 @@ class RestorerHarm:
         model = self.masters.quantised("restorer", layers)
         return [
             model.restore(
-                self.samples[i].frame, self.perceptions[i], task_mask(self.samples[i].task)
+                self.samples[i].frame, self.perceptions[i], task_mask(self.samples[i].task), "photo"
             )
             for i in which
         ]

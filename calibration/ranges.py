@@ -39,7 +39,7 @@ def measure_ranges(
     model = Model(TrialBackend(manifest, exposed, observe))
     for frame in tqdm(frames, "measuring ranges", leave=False, disable=None):
         perception = model.perceive(frame)
-        model.restore(frame, perception, model.mask(perception.scores))
+        model.restore(frame, perception, model.mask(perception.scores), "photo")
     return {
         network: {
             layer: Int8Layer(best_scale(np.concatenate(values[layer])), np.mean(means[layer], 0))

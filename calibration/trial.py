@@ -1,10 +1,11 @@
 """A backend over graphs held in memory, for trying them before they are written."""
 
+import copy
 from collections.abc import Callable, Mapping
 
 import onnx
-import onnxruntime
 from damenet.runtime.backends.base import Backend, Tensors
+from damenet.runtime.backends.jetson import import_onnxruntime
 
 from damenet.bundle.manifest import Manifest, Network
 
@@ -19,6 +20,7 @@ class TrialBackend(Backend):
         observe: Callable[[Network, Tensors], None] | None = None,
     ) -> None:
         self.manifest, self.size, self.observe = manifest, manifest.size, observe
+        onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         # Q/DQ must round as TensorRT will, not be fused into ONNX Runtime's own integer kernels.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
@@ -30,6 +32,12 @@ class TrialBackend(Backend):
             )
             for network, graph in graphs.items()
         }
+
+    def replacing(self, graphs: Mapping[Network, onnx.ModelProto]) -> "TrialBackend":
+        """A backend with these graphs, which shares the others with this one."""
+        other = copy.copy(self)
+        other.sessions = self.sessions | TrialBackend(self.manifest, graphs).sessions
+        return other
 
     def run(self, network: Network, inputs: Tensors) -> Tensors:
         session = self.sessions[network]

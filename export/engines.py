@@ -6,11 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from damenet.runtime.backends import nvidia
+from damenet.runtime.backends import jetson, nvidia
 from tqdm import tqdm
 
 from damenet.bundle.manifest import (
-    NETWORKS,
     EngineRecord,
     Network,
     describe_file,
@@ -26,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 def build_engines(bundle: Path, size_hw: tuple[int, int]) -> tuple[EngineRecord, ...]:
-    """Build both engines into `bundle` for frames of `size_hw`, and record them in its manifest.
+    """Build each graph's engine into `bundle` for frames of `size_hw`, and list them there.
 
     Without a GPU, TensorRT for RTX builds them as a check, recorded with `gpu=None`. With neither,
     nothing is built and the result is empty.
@@ -36,20 +35,16 @@ def build_engines(bundle: Path, size_hw: tuple[int, int]) -> tuple[EngineRecord,
     if trt is None:
         return ()
     padded_hw = manifest.size.fixed_hw or manifest.size.padded(size_hw)
-    views = manifest.views
-    shapes: dict[str, tuple[int, ...]] = {
-        "frame": (1, *padded_hw, 3),
-        "crops": (views.crop_count, views.crop_size, views.crop_size, 3),
-        "thumbnail": (1, views.thumbnail_size, views.thumbnail_size, 3),
-    }
     cache = bundle / TIMING_CACHE_NAME if gpu else None
     plans: dict[Network, bytes] = {}
-    for network in NETWORKS:
-        graph = verified_path(bundle, manifest.graphs[network].graph)
+    for network, files in manifest.graphs.items():
+        graph = verified_path(bundle, files.graph)
+        shapes: dict[str, tuple[int, ...]] = {"frame": (1, *padded_hw, 3)}
+        shapes |= {name: spec.shape_at(padded_hw) for name, spec in files.inputs.items()}
         _log.info("building the %s's engine with TensorRT %s", network, trt.__version__)
         plans[network] = _build(trt, graph, shapes, cache)
 
-    records = []
+    records, power_mode = [], jetson.power_mode()
     for network, plan in plans.items():
         path = bundle / f"{network}.engine"
         _write(path, plan)
@@ -59,9 +54,10 @@ def build_engines(bundle: Path, size_hw: tuple[int, int]) -> tuple[EngineRecord,
             sha256=describe_file(path).sha256,
             graph_sha256=manifest.graphs[network].graph.sha256,
             precision=manifest.precision,
-            size_hw=padded_hw if network == "restorer" else None,
+            size_hw=None if network in ("perceiver", "condition") else padded_hw,
             tensorrt=trt.__version__,
             gpu=gpu,
+            power_mode=power_mode,
         )
         records.append(record)
     manifest.model_copy(update={"engines": tuple(records)}).save(bundle)

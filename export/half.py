@@ -1,18 +1,22 @@
 """From an FP32 master to FP16, for a strongly typed network. Inputs and outputs keep their types.
 
-Only what is computed from the picture's own pixels becomes FP16. The token encoder and the tone
-estimator work on tiny tensors, so FP32 is free there, and an error in them would tint the frame.
+Only what is computed from the picture's own pixels becomes FP16. The condition graph works on tiny
+tensors, so FP32 is free there, and an error in it would tint the frame. `GridSample` and all that
+leads up to it stay FP32 too: in FP16 a place in a 720p frame is up to a third of a pixel off.
 """
 
 import numpy as np
 import onnx
-from damenet.calibration.editing import picture_tensors, with_nodes
+from damenet.calibration.editing import computed_from, needed_for, picture_tensors, with_nodes
 from onnx import TensorProto, helper, numpy_helper
+
+from damenet.bundle.tensors import VECTORS, Specs
 
 _HALF_MAX = float(np.finfo(np.float16).max)
 
 
-def to_half(master: onnx.ModelProto) -> onnx.ModelProto:
+def to_half(master: onnx.ModelProto, inputs: Specs | None = None) -> onnx.ModelProto:
+    """`inputs` is the manifest's description of them."""
     model = onnx.shape_inference.infer_shapes(master)
     graph = model.graph
     weights = {w.name: w for w in graph.initializer if w.data_type == TensorProto.FLOAT}
@@ -21,7 +25,10 @@ def to_half(master: onnx.ModelProto) -> onnx.ModelProto:
         weights
     )
     outputs = {output.name for output in graph.output}
-    from_picture = picture_tensors(model)
+    # Packed vectors are cast once, before they are taken apart.
+    packed = (value.name for value in graph.input if value.name.endswith(VECTORS))
+    from_picture = picture_tensors(model, inputs) | computed_from(model, packed)
+    exact = needed_for(model, (n.output[0] for n in graph.node if n.op_type == "GridSample"))
     halves: set[str] = set()
     nodes = []
 
@@ -36,7 +43,7 @@ def to_half(master: onnx.ModelProto) -> onnx.ModelProto:
         return half
 
     for node in graph.node:
-        if from_picture.isdisjoint(node.input):
+        if from_picture.isdisjoint(node.input) or not exact.isdisjoint(node.output):
             nodes.append(node)
             continue
         for index, name in enumerate(node.input):

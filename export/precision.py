@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from damenet.calibration.editing import picture_tensors
 from damenet.calibration.frames import pick_frames
 from damenet.calibration.harm import Masters
 from damenet.calibration.qdq import insert_qdq
@@ -14,14 +15,14 @@ from damenet.calibration.thresholds import fit_thresholds
 from damenet.export.half import to_half
 
 from damenet.bundle.manifest import (
-    NETWORKS,
-    Graphs,
     Manifest,
+    Network,
     Precision,
     describe_file,
     load_manifest,
     verified_path,
 )
+from damenet.bundle.tensors import describe_tensors, require_agreement
 from damenet.errors import DamenetError
 from damenet.mdur.tasks import task_mask
 
@@ -46,8 +47,8 @@ def convert_bundle(
     requantise = precision == "int8" and (calibration is not None or manifest.precision != "int8")
     if requantise and calibration is None:
         raise DamenetError("INT8 needs frames to calibrate on: pass --calibration FOLDER or VIDEO")
-    masters = {n: onnx.load(verified_path(source, manifest.graphs[n].master)) for n in NETWORKS}
-    plan = Int8Plan({network: {} for network in NETWORKS}, {})
+    masters = {network: _master(source, manifest, network) for network in manifest.graphs}
+    plan = Int8Plan({}, {})
     if calibration is not None:
         model = Masters(manifest, masters).exact()
         frames = pick_frames(calibration, model)
@@ -63,13 +64,14 @@ def convert_bundle(
     unchanged = precision == manifest.precision and not requantise
     graphs = {}
     for network, old in manifest.graphs.items():
-        new = old if unchanged else Graphs(graph=old.master, master=old.master)
+        new = old if unchanged else old.model_copy(update={"graph": old.master})
         for file in {new.graph, new.master} if folder != source else ():
             shutil.copyfile(verified_path(source, file), folder / file.file)
-        if not unchanged and precision != "fp32":
+        if not unchanged and precision != "fp32" and picture_tensors(masters[network], old.inputs):
             path = folder / f"{network}.{precision}.onnx"
-            onnx.save(insert_qdq(to_half(masters[network]), plan.layers[network]), path)
-            new = Graphs(graph=describe_file(path), master=old.master)
+            half = to_half(masters[network], old.inputs)
+            onnx.save(insert_qdq(half, plan.layers.get(network, {})), path)
+            new = old.model_copy(update={"graph": describe_file(path)})
         graphs[network] = new
     figures = (
         manifest.calibration if unchanged else {k: round(v, 4) for k, v in plan.figures.items()}
@@ -78,3 +80,13 @@ def convert_bundle(
     manifest = manifest.model_copy(update=changes)
     manifest.save(folder)
     return manifest
+
+
+def _master(bundle: Path, manifest: Manifest, network: Network) -> onnx.ModelProto:
+    listed = manifest.graphs[network]
+    path = verified_path(bundle, listed.master)
+    model = onnx.load(path)
+    if manifest.format_version >= 3:
+        found = describe_tensors([*model.graph.input, *model.graph.output])
+        require_agreement(path, listed.tensors, {n: (s.shape, s.dtype) for n, s in found.items()})
+    return model

@@ -1,6 +1,7 @@
 """Build a bundle beside its destination, and swap it in only once it is whole."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,15 +9,19 @@ from pathlib import Path
 
 from damenet.export.engines import TIMING_CACHE_NAME
 
-from damenet.bundle.manifest import MANIFEST_NAME, NETWORKS
+from damenet.bundle.manifest import MANIFEST_NAME, NETWORKS, load_manifest, set_aside
 from damenet.errors import DamenetError
+
+_EXPORTED = re.compile(
+    r"(perceiver|condition|tone|restorer|sharpen|video|warp)\.((fp32|fp16|int8)\.onnx|engine)"
+)
 
 
 @contextmanager
 def staged_bundle(output: Path) -> Iterator[Path]:
     """Yield an empty folder. If the block fails, `output` stays exactly as it was."""
     output = output.resolve()
-    staging, previous = (output.with_name(f".{output.name}.{role}") for role in ("new", "old"))
+    staging, previous = output.with_name(f".{output.name}.new"), set_aside(output)
     if previous.is_dir() and not output.exists():  # power was cut between the two renames below
         previous.rename(output)
     if output.is_file() or (output.exists() and not _may_replace(output)):
@@ -32,15 +37,7 @@ def staged_bundle(output: Path) -> Iterator[Path]:
             with path.open("rb+") as written:
                 os.fsync(written.fileno())
         if output.exists():
-            shutil.copytree(
-                output,
-                staging,
-                symlinks=True,
-                dirs_exist_ok=True,
-                ignore=lambda folder, names: (
-                    [*filter(_is_ours, names)] if Path(folder) == output else ()
-                ),
-            )
+            _carry_over(output, staging)
             output.rename(previous)
         staging.rename(output)
         shutil.rmtree(previous, ignore_errors=True)
@@ -55,7 +52,28 @@ def _may_replace(folder: Path) -> bool:
     )
 
 
-def _is_ours(name: str) -> bool:
-    """Anything else in a bundle's folder is the user's, and carries over."""
-    built = name.startswith(NETWORKS) and name.endswith((".onnx", ".engine"))
-    return built or name in (MANIFEST_NAME, TIMING_CACHE_NAME)
+def _carry_over(old: Path, new: Path) -> None:
+    """Whatever the old manifest does not list is the user's, and goes into the new folder too."""
+    ours = _own_files(old)
+    for path in old.iterdir():
+        if path.name not in ours and (new / path.name).exists():
+            raise DamenetError(
+                f"{path} is not part of the bundle, and export needs its name: move it"
+            )
+    shutil.copytree(
+        old,
+        new,
+        symlinks=True,
+        dirs_exist_ok=True,
+        ignore=lambda folder, _: ours if Path(folder) == old else (),
+    )
+
+
+def _own_files(bundle: Path) -> set[str]:
+    names = {MANIFEST_NAME, TIMING_CACHE_NAME}
+    try:
+        manifest = load_manifest(bundle)
+    except DamenetError:  # exporting again is the cure for a damaged manifest
+        return names | {path.name for path in bundle.iterdir() if _EXPORTED.fullmatch(path.name)}
+    graphs = (file for each in manifest.graphs.values() for file in (each.graph, each.master))
+    return names | {each.file for each in graphs} | {each.file for each in manifest.engines}

@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -22,9 +22,10 @@ NETWORKS: tuple[Network, ...] = ("perceiver", "restorer")
 """The graphs that every bundle has. Formats 1 and 2 have no others."""
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
+CONDITION_INPUTS = {"mask", "scores", "embedding", "thumbnail", "spectrum"}
 _FROM_RUNTIME = {
     "perceiver": {"crops", "thumbnail", "changes", "moving"},
-    "condition": {"mask", "scores", "embedding", "thumbnail", "spectrum"},
+    "condition": CONDITION_INPUTS,
     "tone": {"frame", "window"},
     "restorer": {"frame", "window"},
     "sharpen": {"frame"},
@@ -59,6 +60,10 @@ class Graphs(Settings):
     master: GraphFile
     inputs: Specs = Field(default_factory=dict)
     outputs: Specs = Field(default_factory=dict)
+
+    @property
+    def tensors(self) -> Specs:
+        return self.inputs | self.outputs
 
 
 class Views(Settings):
@@ -95,6 +100,8 @@ class EngineRecord(Settings):
     tensorrt: str
     gpu: str | None
     """None for a check built by TensorRT for RTX without a GPU, which cannot be run."""
+    power_mode: str | None = None
+    """A Jetson's, which decides how much of its GPU is on."""
 
 
 class Manifest(Settings):
@@ -155,8 +162,12 @@ class Manifest(Settings):
 
     def save(self, bundle: Path) -> None:
         """A bundle of format 2 is written as format 2, which the release that made it can read."""
-        newer = {"curve": True, "graphs": {"__all__": {"inputs", "outputs"}}}
-        text = self.model_dump_json(indent=2, exclude=newer if self.format_version < 3 else None)  # type: ignore[arg-type]
+        newer: Any = {
+            "curve": True,
+            "graphs": {"__all__": {"inputs", "outputs"}},
+            "engines": {"__all__": {"power_mode"}},
+        }
+        text = self.model_dump_json(indent=2, exclude=newer if self.format_version < 3 else None)
         with replacing(bundle / MANIFEST_NAME) as partial:
             partial.write_text(text + "\n", encoding="utf-8")
 

@@ -16,6 +16,8 @@ Role = Literal["picture", "condition", "state"]
 """Pixels of this frame; small numbers that hold for the whole frame; pixels of earlier frames."""
 Side = Annotated[str, Field(pattern=r"^(height|width)(/[1-9]\d{0,2})?$")]
 """A side of the padded frame, or a fraction of it such as `height/2`."""
+VECTORS = "_vectors"
+"""After a picture graph's name: the tensor in which the condition graph gives it its numbers."""
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(["crops", "changes", "frame", "restored", "planes", "output"], "picture"),

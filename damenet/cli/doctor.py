@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from damenet.errors import DamenetError
 from damenet.runtime.backends import nvidia
+from damenet.runtime.backends.jetson import onnxruntime_problem
 from damenet.weights import SHIPPED_BUNDLE
 
 # Each check imports what it needs, so that one broken library cannot stop the report.
@@ -134,15 +135,19 @@ def _camera(address: str) -> str:
 
 
 def _bundle(bundle: Path) -> str:
-    from damenet.bundle.manifest import verified_path
+    from damenet.bundle.manifest import load_manifest, verified_path
     from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
+    manifest = load_manifest(bundle)
+    for graphs in manifest.graphs.values():
+        for file in (graphs.graph, graphs.master):
+            verified_path(bundle, file)
+    named = f"{bundle} ({manifest.profile}, {manifest.precision})"
+    if problem := onnxruntime_problem():
+        return f"{named} is whole. Engines do not need the CPU's backend, but {problem}"
     with OnnxRuntimeBackend(bundle) as backend:
-        manifest = backend.manifest
-        for graphs in manifest.graphs.values():
-            verified_path(bundle, graphs.master)
         _restore_a_frame(backend)
-    return f"{bundle} ({manifest.profile}, {manifest.precision}) restores a frame on the CPU"
+    return f"{named} restores a frame on the CPU"
 
 
 def _engines(bundle: Path) -> str:
@@ -160,13 +165,6 @@ def _engines(bundle: Path) -> str:
 
 
 def _restore_a_frame(backend: "Backend") -> None:
-    import numpy as np
+    from damenet.runtime.backends.trying import try_every_graph
 
-    from damenet.runtime.model import Model, NotFiniteError
-
-    model, frame = Model(backend), np.full((64, 64, 3), 128, np.uint8)
-    try:
-        perception = model.perceive(frame)
-        model.restore(frame, perception, np.ones_like(perception.scores))
-    except NotFiniteError as error:
-        raise DamenetError(f"{error}: export it again, in a higher --precision") from error
+    try_every_graph(backend)

@@ -5,17 +5,16 @@ import shlex
 from pathlib import Path
 from typing import get_args
 
-from damenet.bundle.manifest import EngineRecord, Precision, load_manifest
-from damenet.cli.parity import check_bundle, require_passed
+from damenet.bundle.manifest import EngineRecord, Precision
+from damenet.cli.parity import require_passed
 from damenet.cli.values import size_hw
 from damenet.core.photos import find_photos
 from damenet.errors import DamenetError
+from damenet.evaluation.hops import check_bundle
 from damenet.evaluation.parity import table
-from damenet.export.engines import build_engines
-from damenet.export.precision import LOSS_BUDGET_DB, convert_bundle
-from damenet.export.staging import staged_bundle
+from damenet.export.pipeline import export_bundle
+from damenet.export.precision import LOSS_BUDGET_DB
 from damenet.runtime.app.demo.flight import SHIPPED_PHOTO
-from damenet.weights import SHIPPED_BUNDLE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,26 +69,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.loss_budget > 0:
         raise DamenetError(f"--loss-budget must be above 0, not {arguments.loss_budget}")
-    if arguments.precision is None:  # an INT8 bundle's scales took footage and time to make
-        int8 = arguments.model and load_manifest(arguments.model).precision == "int8"
-        arguments.precision = "int8" if int8 else "fp16"
     photos = find_photos(arguments.calibration or SHIPPED_PHOTO)[:1]
-    with staged_bundle(arguments.output) as staging:
-        source = arguments.model or SHIPPED_BUNDLE
-        if arguments.checkpoint:
-            from damenet.export.bundle import export_checkpoint
-            from damenet.train.checkpoint import load_checkpoint
 
-            export_checkpoint(load_checkpoint(arguments.checkpoint), staging, arguments.size)
-            source = staging
-        convert_bundle(
-            source, staging, arguments.precision, arguments.calibration, arguments.loss_budget
-        )
-        engines = build_engines(staging, arguments.size)
-        rows = check_bundle(staging, arguments.checkpoint, photos)
+    def check(bundle: Path) -> None:
+        rows = check_bundle(bundle, arguments.checkpoint, photos)
         print(table(rows))
         require_passed(rows)
-    print(_advice(arguments, engines))
+
+    manifest = export_bundle(
+        arguments.output,
+        check,
+        arguments.model,
+        arguments.checkpoint,
+        arguments.precision,
+        arguments.size,
+        arguments.calibration,
+        arguments.loss_budget,
+    )
+    arguments.precision = manifest.precision
+    print(_advice(arguments, manifest.engines))
     return 0
 
 

@@ -3,20 +3,17 @@
 import argparse
 import importlib.util
 import logging
-from contextlib import ExitStack
 from pathlib import Path
 
-from damenet.bundle.manifest import NETWORKS, Precision, load_manifest
+from damenet.bundle.manifest import load_manifest
 from damenet.cli.values import count
-from damenet.core.photos import Photo, find_photos
+from damenet.core.photos import find_photos
 from damenet.errors import DamenetError
-from damenet.evaluation.parity import Parity, Row, compare, table
+from damenet.evaluation.hops import check_bundle
+from damenet.evaluation.parity import Parity, Row, table
 from damenet.evaluation.quality.samples import evenly_spread
 from damenet.evaluation.results import prepare_json, write_json
 from damenet.runtime.app.demo.flight import SHIPPED_PHOTO
-from damenet.runtime.backends.base import Backend
-from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from damenet.runtime.backends.tensor_rt import TensorRTBackend
 from damenet.weights import SHIPPED_BUNDLE, SHIPPED_CHECKPOINT
 
 log = logging.getLogger(__name__)
@@ -67,38 +64,14 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def check_bundle(bundle: Path, checkpoint: Path | None, photos: list[Photo]) -> list[Row]:
-    """Run every hop that this bundle has. Engines built for a GPU must run here."""
-    manifest = load_manifest(bundle)
-    with ExitStack() as stack:
-        reference = stack.enter_context(OnnxRuntimeBackend(bundle, master=True))
-        hops: dict[str, tuple[Backend, Precision]] = {}
-        if checkpoint is not None:
-            from damenet.export.torch_backend import TorchBackend
-            from damenet.train.checkpoint import load_checkpoint
-
-            hops["PyTorch"] = TorchBackend(load_checkpoint(checkpoint)), "fp32"
-            if hops["PyTorch"][0].manifest.views != manifest.views:
-                raise DamenetError(f"{bundle} was not exported from {checkpoint}")
-        if manifest.precision != "fp32" or not hops:
-            graphs = stack.enter_context(OnnxRuntimeBackend(bundle))
-            hops[f"{manifest.precision.upper()} ONNX"] = graphs, manifest.precision
-        if any(engine.gpu for engine in manifest.engines):
-            engines = stack.enter_context(TensorRTBackend(bundle))
-            hops[f"{manifest.precision.upper()} engine"] = engines, manifest.precision
-        else:
-            log.info("the bundle has no engine that can run, so none is compared")
-        return compare(reference, hops, photos)
-
-
 def require_passed(rows: list[Row]) -> None:
-    if failed := [f"{row.hop} on {row.factor}" for row in rows if not row.passed]:
+    if failed := [f"{row.hop} on {row.factor} ({row.tier})" for row in rows if not row.passed]:
         raise DamenetError(f"parity failed for {', '.join(failed)}")
 
 
 def _shipped_checkpoint(bundle: Path) -> Path | None:
     ours, shipped = load_manifest(bundle).graphs, load_manifest(SHIPPED_BUNDLE).graphs
-    if any(ours[network].master != shipped[network].master for network in NETWORKS):
+    if {each.master for each in ours.values()} != {each.master for each in shipped.values()}:
         log.info("PyTorch is not compared: pass --checkpoint for that")
     elif importlib.util.find_spec("torch") is None or importlib.util.find_spec("onnxslim") is None:
         log.info("PyTorch is not compared: the train extra is not installed")

@@ -1,20 +1,29 @@
 """Hold each hop, from PyTorch to the engine, to the FP32 ONNX masters."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from damenet.bundle.manifest import Network, Precision, SizeRule
-from damenet.core.frames import Frame
+from damenet.calibration.clips import degraded, played, swaying
+from damenet.core.frames import Floats, Frame
 from damenet.core.photos import Photo
+from damenet.errors import DamenetError
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.metrics import MAX_PSNR_DB, psnr
-from damenet.mdur.tasks import CLEAN, FACTORS, task_mask, task_name
-from damenet.runtime.backends.base import Backend, Tensors
-from damenet.runtime.model import Model
+from damenet.mdur.tasks import CLEAN, FACTORS, Task, task_mask, task_name
+from damenet.runtime.backends.base import Backend, Resident, Tensors
+from damenet.runtime.model import Model, Tier
 
 _FRAME_HW = (384, 640)
+_CLIP_FRAMES = 6
+_CLIP_TASKS: dict[Tier, Task] = {
+    "tone": ("haze",),
+    "video": ("rain", "haze", "blur", "noise"),
+    "photo": ("rain", "haze", "noise"),
+}
 
 
 @dataclass(frozen=True)
@@ -30,11 +39,13 @@ LIMITS: dict[Precision, Limits] = {
     "fp16": Limits(psnr_db=50, shift_levels=0.5, score=0.02),
     "int8": Limits(psnr_db=35, shift_levels=1.5, score=0.2),
 }
+_TWIN_LIMITS = Limits(psnr_db=45, shift_levels=0.5, score=0.002)
+"""OpenCV rounds between its steps, and places a moved pixel only to 1/32 of a pixel."""
 
 
 @dataclass(frozen=True)
 class Row:
-    """The worst of one hop's frames of one factor."""
+    """The worst of one hop's frames of one factor, or of its clip in one tier."""
 
     hop: str
     factor: str
@@ -45,6 +56,7 @@ class Row:
     finite: bool = True
     same_masks: int = 0
     passed: bool = True
+    tier: str = "photo"
 
 
 @dataclass(frozen=True)
@@ -53,15 +65,28 @@ class Parity:
     format_version: int = 1
 
 
+class _Answer(NamedTuple):
+    frame: Frame
+    scores: Floats
+
+
 class _Checked(Backend):
     """Notes a non-finite output and hides it, so that the comparison can go on and report it."""
 
-    def __init__(self, backend: Backend, size: SizeRule) -> None:
-        self.backend, self.finite = backend, True
+    def __init__(self, backend: Backend, size: SizeRule, every_graph: bool = True) -> None:
+        self.backend, self.finite, self.on_gpu = backend, True, every_graph
         self.name, self.manifest, self.size = backend.name, backend.manifest, size
 
     def run(self, network: Network, inputs: Tensors) -> Tensors:
-        outputs = self.backend.run(network, inputs)
+        return self._noted(self.backend.run(network, inputs))
+
+    def run_resident(
+        self, name: Network, inputs: Tensors, keep: Collection[str], fetch: Collection[str]
+    ) -> tuple[Tensors, Mapping[str, Resident]]:
+        outputs, kept = self.backend.run_resident(name, inputs, keep, fetch)
+        return self._noted(outputs), kept
+
+    def _noted(self, outputs: Tensors) -> Tensors:
         self.finite &= all(np.isfinite(value).all() for value in outputs.values())
         return {name: np.nan_to_num(value) for name, value in outputs.items()}
 
@@ -69,50 +94,92 @@ class _Checked(Backend):
 def compare(
     reference: Backend, hops: Mapping[str, tuple[Backend, Precision]], photos: Sequence[Photo]
 ) -> list[Row]:
-    """A row for each hop and factor. Each restorer gets the true mask and its own embedding."""
-    rows: dict[tuple[str, str], Row] = {}
-    for factor, frame in _frames(photos):
-        mask = task_mask([factor])
-        exact = Model(reference)
-        expected = exact.perceive(frame)
-        for hop, (backend, precision) in hops.items():
-            # Padding reaches pooled features, so both sides pad alike.
-            size = reference.size if reference.size.fixed_hw else backend.size
-            padded_alike, checked = _Checked(reference, size), _Checked(backend, size)
-            wanted = Model(padded_alike).restore(frame, expected, mask)
-            model = Model(checked)
-            perception = model.perceive(frame)
-            restored = model.restore(frame, perception, mask)
+    """For each hop, a row for each factor in the photo tier, and one for a clip in each tier."""
+    rows = []
+    for hop, (backend, precision) in hops.items():
+        # Padding reaches pooled features, so both sides pad alike.
+        size, limits = (
+            reference.size if reference.size.fixed_hw else backend.size,
+            LIMITS[precision],
+        )
+        for task in (CLEAN, *((factor,) for factor in FACTORS)):
+            pair = _Checked(reference, size), _Checked(backend, size)
+            rows.append(_stills(Row(hop, task_name(task)), *pair, task, photos, limits))
+        for tier in _tiers(reference):
+            pair = _Checked(reference, size), _Checked(backend, size)
+            rows.append(_clip(hop, *pair, tier, photos[0], limits))
+    return rows
 
-            error = restored.astype(np.int16) - wanted
-            decibels, shift = psnr(restored, wanted), float(np.abs(error.mean((0, 1))).max())
-            flipped = exact.mask(perception.scores) != exact.mask(expected.scores)
-            limits, finite = LIMITS[precision], checked.finite and padded_alike.finite
-            near = np.abs(perception.scores - expected.scores)[flipped] <= limits.score
-            passed = (
-                finite
-                and decibels >= limits.psnr_db
-                and shift <= limits.shift_levels
-                and near.all()
-            )
-            row = rows.get((hop, factor), Row(hop, factor))
-            rows[hop, factor] = replace(
-                row,
-                frames=row.frames + 1,
-                psnr_db=min(row.psnr_db, decibels),
-                largest_error_levels=max(row.largest_error_levels, int(np.abs(error).max())),
-                colour_shift_levels=max(row.colour_shift_levels, shift),
-                finite=row.finite and finite,
-                same_masks=row.same_masks + (not flipped.any()),
-                passed=row.passed and bool(passed),
-            )
-    return sorted(rows.values(), key=lambda row: list(hops).index(row.hop))
+
+def compare_twins(reference: Backend, photos: Sequence[Photo]) -> list[Row]:
+    """A CPU does the work of the `tone` and `warp` graphs in OpenCV. Hold that to the graphs."""
+    rows = []
+    for tier in _tiers(reference)[:-1]:
+        pair = _Checked(reference, reference.size), _Checked(reference, reference.size, False)
+        rows.append(_clip("OpenCV", *pair, tier, photos[0], _TWIN_LIMITS))
+    return rows
+
+
+def _tiers(backend: Backend) -> list[Tier]:
+    return [tier for tier in _CLIP_TASKS if tier == "photo" or tier in backend.manifest.graphs]
+
+
+def _stills(
+    row: Row, exact: _Checked, other: _Checked, task: Task, photos: Sequence[Photo], limits: Limits
+) -> Row:
+    """Each restorer gets the true mask and its own embedding."""
+    models = Model(exact), Model(other)
+    for photo in photos:
+        frame = benchmark_frame(_centre(photo), task, photo.name)
+        answers = []
+        for model in models:
+            perception = model.perceive(frame)
+            restored = model.restore(frame, perception, task_mask(task), "photo")
+            answers.append(_Answer(restored, perception.scores))
+        row = _with_frame(row, answers[0], answers[1], models[0].thresholds, limits)
+    return _if_finite(row, exact.finite and other.finite)
+
+
+def _clip(
+    hop: str, exact: _Checked, other: _Checked, tier: Tier, photo: Photo, limits: Limits
+) -> Row:
+    """Each side keeps its own history, so an error that builds up shows."""
+    row, task = Row(hop, "clip", tier=tier), _CLIP_TASKS[tier]
+    clip = degraded(swaying(_centre(photo), 2 if tier == "photo" else _CLIP_FRAMES), task)
+    thresholds = Model(exact).thresholds
+    for results in zip(*(played(each, tier, clip, task) for each in (exact, other)), strict=True):
+        if fault := results[0].fault or results[1].fault:
+            raise DamenetError(f"parity cannot run {hop} in the {tier} tier: {fault}")
+        wanted, got = (_Answer(r.frame, np.array(list(r.scores.values()))) for r in results)
+        row = _with_frame(row, wanted, got, thresholds, limits)
+    return _if_finite(row, exact.finite and other.finite)
+
+
+def _with_frame(row: Row, wanted: _Answer, got: _Answer, thresholds: Floats, limits: Limits) -> Row:
+    error = got.frame.astype(np.int16) - wanted.frame
+    decibels, shift = psnr(got.frame, wanted.frame), float(np.abs(error.mean((0, 1))).max())
+    flipped = (got.scores >= thresholds) != (wanted.scores >= thresholds)
+    near = np.abs(got.scores - wanted.scores)[flipped] <= limits.score
+    passed = decibels >= limits.psnr_db and shift <= limits.shift_levels and near.all()
+    return replace(
+        row,
+        frames=row.frames + 1,
+        psnr_db=min(row.psnr_db, decibels),
+        largest_error_levels=max(row.largest_error_levels, int(np.abs(error).max())),
+        colour_shift_levels=max(row.colour_shift_levels, shift),
+        same_masks=row.same_masks + (not flipped.any()),
+        passed=row.passed and bool(passed),
+    )
+
+
+def _if_finite(row: Row, finite: bool) -> Row:
+    return replace(row, finite=finite, passed=row.passed and finite)
 
 
 def table(rows: Sequence[Row]) -> str:
-    lines = [f"{'against FP32 ONNX':<19}{'factor':<15}PSNR dB  largest  shift  finite  masks"]
+    lines = [f"{'against FP32':<14}{'tier':<7}{'factor':<15}PSNR dB  largest  shift  finite  masks"]
     lines += [
-        f"{row.hop:<19}{row.factor:<15}{row.psnr_db:7.1f}{row.largest_error_levels:9d}"
+        f"{row.hop:<14}{row.tier:<7}{row.factor:<15}{row.psnr_db:7.1f}{row.largest_error_levels:9d}"
         f"{row.colour_shift_levels:7.2f}  {'yes' if row.finite else 'NO':<8}"
         f"{f'{row.same_masks}/{row.frames}':<7}{'ok' if row.passed else 'FAILED'}"
         for row in rows
@@ -120,11 +187,7 @@ def table(rows: Sequence[Row]) -> str:
     return "\n".join(lines)
 
 
-def _frames(photos: Sequence[Photo]) -> Iterator[tuple[str, Frame]]:
-    """The centre of each photo, as it is and under each factor."""
-    for photo in photos:
-        whole = photo.read()
-        top, left = (max(0, whole.shape[i] - _FRAME_HW[i]) // 16 * 8 for i in (0, 1))
-        centre = whole[top : top + _FRAME_HW[0], left : left + _FRAME_HW[1]]
-        for task in (CLEAN, *((factor,) for factor in FACTORS)):
-            yield task_name(task), benchmark_frame(centre, task, photo.name)
+def _centre(photo: Photo) -> Frame:
+    whole = photo.read()
+    top, left = (max(0, whole.shape[i] - _FRAME_HW[i]) // 16 * 8 for i in (0, 1))
+    return whole[top : top + _FRAME_HW[0], left : left + _FRAME_HW[1]]

@@ -21,6 +21,8 @@ class Backend(ABC):
     """The frame sizes that this backend's restorer takes; an engine's is fixed."""
     slow_s_per_megapixel = 3.0
     """What the watchdog expects of a call until it has timed one. This suits a weak CPU."""
+    reason = ""
+    """Why this backend runs where engines were expected; empty if it is the one that was wanted."""
     on_gpu = False
     """Whether the `tone` and `warp` graphs beat their OpenCV twins here."""
     thread_safe = False

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from damenet.runtime.backends.base import Backend
+from damenet.runtime.backends.jetson import onnxruntime_problem
 from damenet.runtime.backends.nvidia import is_jetson
+from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from damenet.runtime.backends.tensor_rt import TensorRTBackend
 
 from damenet.bundle.manifest import load_manifest
@@ -37,9 +39,11 @@ def open_backend(bundle: Path, name: BackendName = "auto") -> Backend:
             _log.info("backend: TensorRT on %s, %s, %s", engines.gpu, manifest.precision, reason)
             return engines
 
-    from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend  # a board never needs it
-
+    if name == "auto" and (problem := onnxruntime_problem()):
+        raise DamenetError(f"no backend can run, {reason}. {problem}")
     backend = OnnxRuntimeBackend(bundle)
+    if level == logging.WARNING:
+        backend.reason = reason.removeprefix("because ")
     _log.log(level, "backend: ONNX Runtime on the CPU, %s, %s", manifest.precision, reason)
     if manifest.precision != "fp32":
         _log.warning(

@@ -3,12 +3,14 @@
 import shlex
 from pathlib import Path
 
+from damenet.runtime.backends.jetson import power_mode
+
 from damenet.bundle.manifest import (
-    NETWORKS,
     EngineRecord,
     Manifest,
     Network,
     describe_file,
+    located,
 )
 from damenet.errors import DamenetError
 from damenet.weights import SHIPPED_BUNDLE
@@ -29,9 +31,9 @@ def rebuild_advice(bundle: Path, manifest: Manifest) -> str:
 def usable_engines(
     bundle: Path, manifest: Manifest, tensorrt_version: str, gpu: str
 ) -> dict[Network, EngineRecord]:
-    """Both engines' records, if both are whole and were built here from the bundle's graphs."""
+    """Each engine's record, if all are whole and were built here from the bundle's graphs."""
     records = {record.network: record for record in manifest.engines}
-    for network in NETWORKS:
+    for network in manifest.graphs:
         problem = (
             _problem(bundle, manifest, records[network], tensorrt_version, gpu)
             if network in records
@@ -39,22 +41,31 @@ def usable_engines(
         )
         if problem:
             raise DamenetError(f"{problem}: {rebuild_advice(bundle, manifest)}")
-    return records
+    return {network: records[network] for network in manifest.graphs}
 
 
 def _problem(
     bundle: Path, manifest: Manifest, record: EngineRecord, tensorrt_version: str, gpu: str
 ) -> str | None:
-    path = bundle / record.file
+    path = located(bundle) / record.file
     if record.gpu is None:
         return f"{path} is only a check, built by TensorRT for RTX without a GPU"
     if record.tensorrt != tensorrt_version:
         return f"{path} was built by TensorRT {record.tensorrt}, not {tensorrt_version}"
     if record.gpu != gpu:
-        return f"{path} was built for {record.gpu}, not {gpu}"
+        return f"{path} was built for {record.gpu}, not {gpu}{_power_advice(record)}"
     graph_sha256 = manifest.graphs[record.network].graph.sha256
     if (record.graph_sha256, record.precision) != (graph_sha256, manifest.precision):
         return f"{path} was built from another model"
     if not path.is_file() or describe_file(path).sha256 != record.sha256:
         return f"{path} is missing, cut short or replaced"
     return None
+
+
+def _power_advice(record: EngineRecord) -> str:
+    """A Jetson's power mode can switch multiprocessors off, which makes it another GPU."""
+    now = power_mode()
+    if now is None or now == record.power_mode:
+        return ""
+    then = f"power mode {record.power_mode}" if record.power_mode else "the mode it was built in"
+    return f". The board is in power mode {now}. Go back to {then} with sudo nvpmodel -m NUMBER, or"

@@ -1,14 +1,18 @@
 """Run a bundle's graphs on the CPU."""
 
 from pathlib import Path
+from typing import Any
 
 import cv2
-import onnxruntime
 from damenet.runtime.backends.base import Backend, Tensors
+from damenet.runtime.backends.jetson import import_onnxruntime
+from damenet.runtime.backends.one_graph import run_as_one_graph, skips_condition
 
-from damenet.bundle.manifest import NETWORKS, Network, load_manifest, verified_path
+from damenet.bundle.manifest import Network, load_manifest, verified_path
+from damenet.bundle.tensors import Specs, require_agreement
 from damenet.errors import DamenetError
 
+_DTYPES = {"tensor(float)": "float32", "tensor(uint8)": "uint8"}
 _MAX_THREADS = 8  # the layers are small: more threads wait on each other
 _FATAL_ONLY = 4  # errors arrive as exceptions, and need not be printed as well
 
@@ -17,31 +21,27 @@ class OnnxRuntimeBackend(Backend):
     """Runs the bundle's own precision, or with `master` its FP32 graphs."""
 
     name = "onnxruntime"
+    thread_safe = True
 
     def __init__(self, bundle: Path, master: bool = False) -> None:
         self.manifest = load_manifest(bundle)
         self.size = self.manifest.size
         self._sessions = {}
-        for network in NETWORKS:
-            graphs = self.manifest.graphs[network]
+        for network, graphs in self.manifest.graphs.items():
             path = verified_path(bundle, graphs.master if master else graphs.graph)
-            self._sessions[network] = _Session(
-                path, not master and self.manifest.precision == "int8"
-            )
-        self._run_options = onnxruntime.RunOptions()
-        self._planned_shape: tuple[int, ...] = ()
+            session = _Session(path, not master and self.manifest.precision == "int8")
+            if self.manifest.format_version >= 3:
+                session.require(graphs.inputs, graphs.outputs)
+            self._sessions[network] = session
 
     def run(self, network: Network, inputs: Tensors) -> Tensors:
-        options = self._run_options = onnxruntime.RunOptions()
-        if network == "restorer" and inputs["frame"].shape != self._planned_shape:
-            # The first run at a size plans one block for the later ones. Its own memory would
-            # otherwise stay in the arena beside that block.
-            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-            self._planned_shape = inputs["frame"].shape
-        return self._sessions[network].run(inputs, options)
+        if skips_condition(self, network, inputs):
+            return run_as_one_graph(self, inputs)
+        return self._sessions[network].run(inputs)
 
     def interrupt(self) -> None:
-        self._run_options.terminate = True
+        for session in list(self._sessions.values()):
+            session.interrupt()
 
     def close(self) -> None:
         self._sessions.clear()
@@ -49,6 +49,8 @@ class OnnxRuntimeBackend(Backend):
 
 class _Session:
     def __init__(self, path: Path, int8: bool) -> None:
+        self._path = path
+        self._onnxruntime = onnxruntime = import_onnxruntime()
         graph = path.read_bytes()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
@@ -74,8 +76,30 @@ class _Session:
             ) from error
         self._inputs = [tensor.name for tensor in self._session.get_inputs()]
         self._outputs = [tensor.name for tensor in self._session.get_outputs()]
+        self._running: list[Any] = []
+        self._planned_shapes: list[tuple[int, ...]] | None = None
 
-    def run(self, inputs: Tensors, options: onnxruntime.RunOptions) -> Tensors:
+    def require(self, inputs: Specs, outputs: Specs) -> None:
+        sides = (inputs, self._session.get_inputs()), (outputs, self._session.get_outputs())
+        for listed, tensors in sides:
+            found = {each.name: (each.shape, _DTYPES.get(each.type, each.type)) for each in tensors}
+            require_agreement(self._path, listed, found)
+
+    def run(self, inputs: Tensors) -> Tensors:
         feed = {name: inputs[name] for name in self._inputs}
-        outputs = self._session.run(self._outputs, feed, options)
+        options = self._onnxruntime.RunOptions()
+        if (shapes := [tensor.shape for tensor in feed.values()]) != self._planned_shapes:
+            # The first run at a size plans one block for the later ones. Its own memory would
+            # otherwise stay in the arena beside that block.
+            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+            self._planned_shapes = shapes
+        self._running.append(options)
+        try:
+            outputs = self._session.run(self._outputs, feed, options)
+        finally:
+            self._running.remove(options)
         return dict(zip(self._outputs, outputs, strict=True))
+
+    def interrupt(self) -> None:
+        for options in list(self._running):
+            options.terminate = True

@@ -9,6 +9,7 @@ import pytest
 from damenet.calibration.harm import Loss, RestorerHarm
 from damenet.export.staging import staged_bundle
 
+from damenet import Restorer
 from damenet.bundle.manifest import describe_file, load_manifest
 from damenet.cli.main import main
 from damenet.weights import SHIPPED_BUNDLE
@@ -55,9 +56,9 @@ def test_without_torch_or_tensorrt_it_writes_the_bundle_and_says_what_to_run(tmp
 
 
 def test_a_bundle_is_rebuilt_in_place_and_keeps_the_users_files(bundle, monkeypatch):
-    monkeypatch.setattr("damenet.cli.export.build_engines", lambda *_: ())
+    monkeypatch.setattr("damenet.export.pipeline.build_engines", lambda *_: ())
     assert main(["export", f"--model={bundle}", f"--output={bundle}", "--precision=fp32"]) == 0
-    names = {"manifest.json", "notes.txt", "perceiver.fp32.onnx", "restorer.fp32.onnx"}
+    names = {"notes.txt", *(path.name for path in SHIPPED_BUNDLE.iterdir())}
     assert {path.name for path in contents(bundle)} == names
 
 
@@ -106,7 +107,12 @@ def test_a_bundle_caught_between_two_renames_comes_back(bundle):
 def test_parity_compares_the_shipped_model_with_pytorch(tmp_path):
     assert main(["parity", f"--model={SHIPPED_BUNDLE}", f"--json={tmp_path / 'rows.json'}"]) == 0
     rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
-    assert [row["hop"] for row in rows] == ["PyTorch"] * 9
+    tiers = Restorer().tiers
+    assert [row["hop"] for row in rows if row["factor"] != "clip"] == ["PyTorch"] * 9
+    assert [(row["hop"], row["tier"]) for row in rows if row["factor"] == "clip"] == [
+        *(("PyTorch", tier) for tier in tiers),
+        *(("OpenCV", tier) for tier in tiers[:-1]),
+    ]
 
 
 @pytest.mark.parametrize(("offset", "finite"), [(0.2, True), (np.nan, False)])
@@ -129,7 +135,7 @@ def test_parity_fails_on_a_tinted_or_non_finite_graph(bundle, tmp_path, offset, 
     rows = [
         row
         for row in json.loads((tmp_path / "rows.json").read_text())["rows"]
-        if row["hop"] == "FP16 ONNX"
+        if (row["hop"], row["tier"]) == ("FP16 ONNX", "photo")
     ]
     assert {(row["passed"], row["finite"]) for row in rows} == {(False, finite)}
 

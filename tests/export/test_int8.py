@@ -46,7 +46,7 @@ def test_a_ramp_keeps_its_colour_and_gains_no_bands(int8_bundle, top, factors):
         (np.linspace(0, top, 512)[None, :, None] + np.zeros((96, 1, 3))).round().astype(np.uint8)
     )
     exact, quantised = (
-        model.restore(frame, model.perceive(frame), task_mask(factors)).astype(float)
+        model.restore(frame, model.perceive(frame), task_mask(factors), "photo").astype(float)
         for model in (Model(OnnxRuntimeBackend(int8_bundle, master)) for master in (True, False))
     )
     assert np.abs(exact.mean((0, 1)) - quantised.mean((0, 1))).max() <= 1

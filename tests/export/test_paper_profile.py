@@ -73,7 +73,7 @@ def test_it_trains_exports_builds_and_restores_a_clip(photo_folder, tmp_path):
         patch.setattr("damenet.evaluation.parity._FRAME_HW", (64, 96))
         assert main(["export", f"--checkpoint={run}", f"--output={bundle}", "--size=96x64"]) == 0
     manifest = load_manifest(bundle)
-    assert (manifest.size.fixed_hw, len(manifest.engines)) == ((64, 96), 2)
+    assert (manifest.size.fixed_hw, len(manifest.engines)) == ((64, 96), 3)
     assert_tensorrt_10_3_parses(bundle)
 
     # An untrained perceiver may call the clip clean, which would skip the restorer.

@@ -49,7 +49,9 @@ def test_fp32_onnx_is_within_1e_3_of_pytorch_before_rounding(size_hw, photos):
     frame = photos[0].read()[: size_hw[0], : size_hw[1]]
     mask = task_mask(["haze", "rain", "noise"])
     feed = restorer_inputs(cut_tile(frame, size_hw), Model(backend).perceive(frame), mask)
-    exported = (backend.run("restorer", feed)[before_cast] - 0.5) / 255
+    exported = (
+        backend.run("restorer", {**feed, **backend.run("condition", feed)})[before_cast] - 0.5
+    ) / 255
 
     given = {name: torch.tensor(value) for name, value in feed.items()}
     with torch.no_grad():
@@ -75,7 +77,7 @@ def test_fp32_and_fp16_give_pytorchs_pictures_and_masks(pytorch, fp16_bundle, ph
         "fp16": (true_fp16_backend(fp16_bundle), "fp16"),
     }
     rows = compare(pytorch, hops, photos)
-    assert {row.factor for row in rows} == {"clean", *FACTORS}
+    assert {row.factor for row in rows} == {"clean", "clip", *FACTORS}
     assert all(row.passed and row.psnr_db >= 50 and row.same_masks == row.frames for row in rows)
     assert max(row.largest_error_levels for row in rows if row.hop == "fp32") <= 1
     assert min(row.psnr_db for row in rows if row.hop == "fp16") < 75  # it really was rounded
@@ -98,15 +100,14 @@ def test_every_operator_is_one_that_tensorrt_10_3_has(any_bundle):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
-def test_tensorrt_builds_engines_of_both_networks(precision, request, tmp_path):
+def test_tensorrt_builds_engines_of_every_graph(precision, request, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     bundle = shutil.copytree(request.getfixturevalue(f"{precision}_bundle"), tmp_path / "bundle")
     records = build_engines(bundle, (720, 1280))
     assert [(r.network, r.precision) for r in records] == [
-        ("perceiver", precision),
-        ("restorer", precision),
+        (n, precision) for n in graphs_of(bundle)
     ]
-    assert all((bundle / record.file).stat().st_size > 100_000 for record in records)
+    assert all((bundle / record.file).stat().st_size > 1000 for record in records)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +127,7 @@ def test_fp16_stays_far_from_overflow_on_white_black_and_checkerboard(fp16_bundl
         (board, FACTORS),
     ):
         frame = np.dstack([plane] * 3).astype(np.uint8)
-        model.restore(frame, model.perceive(frame), task_mask(factors))
+        model.restore(frame, model.perceive(frame), task_mask(factors), "photo")
     assert len(peaks) > 1000
     assert np.max(peaks) < 65504 / 4
 

@@ -1,0 +1,53 @@
+"""Short clips, and the way to run one through a `Session` with its factors forced."""
+
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+from damenet.runtime.backends.base import Backend
+from damenet.runtime.restorer import Restorer, Result
+
+from damenet.core.frames import Frame
+from damenet.mdur.degrade import degrade
+from damenet.mdur.tasks import FACTORS, Task
+
+_FPS = 30
+_SWAY_PX = 12
+_SWAY_FRAMES = 48
+_FRESH = ("rain", "snow", "noise")
+"""The factors that differ from one frame to the next."""
+
+
+def swaying(scene: Frame, count: int) -> list[Frame]:
+    """The scene as a hovering camera sees it, drifting by up to 2 px a frame."""
+    angles = 2 * np.pi * np.arange(count) / _SWAY_FRAMES
+    return [
+        cv2.warpAffine(
+            scene,
+            np.array([[1, 0, _SWAY_PX * np.sin(angle)], [0, 1, _SWAY_PX / 4 * np.sin(2 * angle)]]),
+            scene.shape[1::-1],
+            flags=cv2.INTER_CUBIC,
+            borderMode=cv2.BORDER_REFLECT,
+        )
+        for angle in angles
+    ]
+
+
+def degraded(clip: Sequence[Frame], task: Task) -> list[Frame]:
+    """Rain, snow and noise are drawn anew for each frame. The other factors hold still."""
+    steady = tuple(factor for factor in task if factor not in _FRESH)
+    fresh = tuple(factor for factor in task if factor in _FRESH)
+    rng = np.random.default_rng(0)
+    return [
+        degrade(degrade(frame, steady, np.random.default_rng(0)).frame, fresh, rng).frame
+        for frame in clip
+    ]
+
+
+def played(backend: Backend, tier: str, clip: Sequence[Frame], task: Task) -> Iterator[Result]:
+    """Each frame's result, with exactly the task's factors switched on."""
+    with Restorer(backend=backend, tier=tier) as restorer:
+        restorer.factors = {factor: "on" if factor in task else "off" for factor in FACTORS}
+        session = restorer.session(live=False)
+        for index, frame in enumerate(clip):
+            yield session.step(frame, index / _FPS)

@@ -1,0 +1,22 @@
+"""Run each of a backend's graphs once, to see that it runs and gives numbers."""
+
+import numpy as np
+from damenet.runtime.backends.base import Backend
+from damenet.runtime.model import Model, NotFiniteError, check_finite
+
+from damenet.errors import DamenetError
+
+
+def try_every_graph(backend: Backend) -> None:
+    model, frame = Model(backend), np.full((64, 64, 3), 128, np.uint8)
+    size_hw = backend.size.fixed_hw or backend.size.padded((64, 64))
+    try:
+        perception = model.perceive(frame)
+        condition = model.condition(perception, np.ones_like(perception.scores), "photo")
+        model.apply(frame, condition)
+        for network, graph in backend.manifest.graphs.items():
+            if network not in ("perceiver", "condition", "restorer"):
+                ones = {n: np.ones(s.shape_at(size_hw), s.dtype) for n, s in graph.inputs.items()}
+                check_finite(network, backend.run(network, {**ones, **condition.tensors}))
+    except NotFiniteError as error:
+        raise DamenetError(f"{error}: export it again, in a higher --precision") from error
