@@ -3,7 +3,8 @@
 import logging
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -57,7 +58,7 @@ def restore_photos(
     for index, (name, path, target) in enumerate(progress):
         results: list[Result] = []
         try:
-            _restore(restorer, path, target, survey, results.append)
+            restore_photo(restorer, path, target, survey, results.append)
         except DamenetError as error:
             failures.append(str(error))
         if results and on_result:
@@ -66,38 +67,41 @@ def restore_photos(
 
 
 def restore_photo(
-    restorer: Restorer, path: Path, target: Path, survey: Survey | None = None
+    restorer: Restorer,
+    path: Path,
+    target: Path,
+    survey: Survey | None = None,
+    on_result: Callable[[Result], None] | None = None,
 ) -> Result | None:
     """Restore one photo, in the format that `target`'s suffix names, and return its upright result.
 
     A picture that people measure from is copied, and gives None. An error starts with `path`, and
-    leaves `target` as it was.
+    leaves `target` as it was. `on_result` is called before writing, so it also hears of a fault.
     """
-    results: list[Result] = []
-    _restore(restorer, path, target, survey, results.append)
-    return results[0] if results else None
-
-
-def _restore(
-    restorer: Restorer,
-    path: Path,
-    target: Path,
-    survey: Survey | None,
-    on_result: Callable[[Result], None],
-) -> None:
-    """`on_result` is called before writing, so that it also hears of a fault."""
-    verb, decision = "read it", survey.decision if survey else None
-    try:
+    writing = f"write {target}"
+    with _named_errors(path, "read it"):
         try:
             photo = read_photo(path)
-        except MeasurementError as error:
-            verb = f"write {target}"
-            _copy(path, target, error)
-            return
+        except MeasurementError as reason:
+            photo, measured = None, reason
+    if photo is None:
+        with _named_errors(path, writing):
+            _copy(path, target, measured)
+        return None
+    with _named_errors(path, "restore it"):
+        decision = survey.decision if survey else None
         result = restorer.restore(photo.pixels.frame(), photo.pixels.valid, decision)
+    if on_result:
         on_result(result)
-        verb = f"write {target}"
+    with _named_errors(path, writing):
         _write(photo, result, path, target, survey)
+    return result
+
+
+@contextmanager
+def _named_errors(path: Path, verb: str) -> Iterator[None]:
+    try:
+        yield
     except DamenetError as error:
         raise DamenetError(f"{path}: {error}") from error
     except OSError as error:

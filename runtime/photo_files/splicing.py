@@ -9,6 +9,8 @@ import struct
 import zlib
 from collections.abc import Iterator
 
+from damenet.errors import DamenetError
+
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # those followed by a length, and the end
 _END, _COMMENT = 0xD9, 0xFE
 _MPF_HEADER = 8  # the marker, the length and "MPF\0"; offsets count from here
@@ -27,6 +29,8 @@ def splice_jpeg(original: bytes, encoded: bytes, mark: str = "") -> bytes:
     index_at, old_end = None, len(original)
     for marker, start, end in jpeg_segments(original):
         if _is_metadata(marker, original[start:end]):
+            if not start + 4 <= end <= len(original):  # it would swallow what is put after it
+                raise DamenetError("this JPEG is damaged: a segment has a wrong length")
             if marker == 0xE2 and original.startswith(b"MPF\0", start + 4):
                 index_at = (start + _MPF_HEADER, len(spliced) + _MPF_HEADER)
             elif marker == _COMMENT:
@@ -45,11 +49,19 @@ def splice_jpeg(original: bytes, encoded: bytes, mark: str = "") -> bytes:
 
 def splice_png(original: bytes, encoded: bytes, mark: str = "") -> bytes:
     """`encoded`'s picture, with every chunk of `original` that does not describe its pixels."""
-    header, *picture = (chunk for chunk in _chunks(encoded) if chunk[4:8] in _PNG_PIXEL_CHUNKS)
-    metadata = (chunk for chunk in _chunks(original) if chunk[4:8] not in _PNG_PIXEL_CHUNKS)
+    header, *picture, last = (c for c in _chunks(encoded) if c[4:8] in _PNG_PIXEL_CHUNKS)
+    early, late = list[bytes](), list[bytes]()  # readers ignore some chunks after the pixels
+    metadata = early
+    for chunk in _chunks(original):
+        if chunk[4:8] == b"IDAT":
+            metadata = late
+        elif chunk[4:8] not in _PNG_PIXEL_CHUNKS:
+            if not chunk[4:8].isalpha() or chunk[-4:] != struct.pack(">I", zlib.crc32(chunk[4:-4])):
+                raise DamenetError("this PNG is damaged: a chunk has a wrong name or checksum")
+            metadata.append(chunk)
     text = b"tEXtProcessingSoftware\0" + mark.encode()
     marked = struct.pack(f">I{len(text)}sI", len(text) - 4, text, zlib.crc32(text)) if mark else b""
-    return b"".join([encoded[:_PNG_SIGNATURE], header, *metadata, marked, *picture])
+    return b"".join([encoded[:_PNG_SIGNATURE], header, *early, marked, *picture, *late, last])
 
 
 def mark_webp(webp: bytes, mark: str) -> bytes:

@@ -1,0 +1,56 @@
+import io
+import struct
+import zlib
+from collections import Counter
+from random import Random
+
+import pytest
+from PIL import Image
+
+from scripts.fuzz_photos import attempt, damaged, seeds
+from tests.core.fakes import scene
+
+
+@pytest.fixture
+def outcome(tmp_path):
+    def run(data):
+        (tmp_path / "input").write_bytes(data)
+        return attempt(tmp_path / "input")
+
+    return run
+
+
+def encoded(format_name, mode="RGB", **options):
+    image = Image.fromarray(scene(size_hw=(32, 40))).convert(mode)
+    image.save(file := io.BytesIO(), format_name, **options)
+    return file.getvalue()
+
+
+def chunk(body):
+    return struct.pack(f">I{len(body)}sI", len(body) - 4, body, zlib.crc32(body))
+
+
+def test_whole_files_are_written_and_damaged_ones_written_or_refused(outcome):
+    originals, random = seeds(), Random(0)
+    assert {outcome(data) for data in originals} == {"written"}
+    counts = Counter(outcome(damaged(*random.choices(originals, k=2), random)) for _ in range(300))
+    assert counts["written"] > 30 and counts["refused"] > 30
+
+
+@pytest.mark.parametrize("length", [0, 1])
+def test_a_jpeg_segment_too_short_to_hold_its_length_is_refused(outcome, length):
+    jpeg = encoded("JPEG")
+    assert outcome(jpeg[:5] + bytes([length]) + jpeg[6:]) == "refused"
+
+
+@pytest.mark.parametrize(
+    ("late", "expected"),
+    [
+        (chunk(b"tEXtTitle\0survey"), "written"),
+        (chunk(b"tEXtTitle\0survey")[:-1] + b"?", "refused"),
+        (chunk(b"I\0ND"), "refused"),
+    ],
+)
+def test_what_follows_a_pngs_pixels_is_checked_before_it_is_copied(outcome, late, expected):
+    png = encoded("PNG")
+    assert outcome(png[:-12] + late + png[-12:]) == expected
