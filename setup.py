@@ -11,7 +11,7 @@ setup(
     package_dir={f"damenet.{folder}": folder for folder in FOLDERS},
     package_data={
         "": ["py.typed", "*.html", "*.css", "*.js", "*.txt", "*.jpg"],
-        "damenet.configs": ["profiles/*.yaml"],
+        "damenet.configs": ["profiles/**/*.yaml"],
         "damenet.weights": ["*.safetensors", "bundle/*.onnx", "bundle/manifest.json"],
     },
     include_package_data=False,

@@ -19,8 +19,10 @@ from damenet.core.factors import FACTORS
 from damenet.core.settings import Settings, parse_yaml, read_yaml, validated
 from damenet.errors import DamenetError
 
-CONFIG_VERSION = 1
+CONFIG_VERSION = 2
 PROFILES = Path(__file__).parent / "profiles"
+PARTS = ("perceiver.watcher", "restorer.curve", "restorer.frame_filter", "restorer.video")
+"""The settings that choose a model's parts. One can change while the other weights carry over."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
 PerStage = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt, PositiveInt]
@@ -55,6 +57,8 @@ class PerceiverConfig(Settings):
     crop_size: Annotated[int, Field(ge=32)]
     crop_count: PositiveInt
     thumbnail_size: Annotated[int, Field(ge=32, multiple_of=16)] = 96
+    watcher: bool = False
+    """In video, rain and snow are named from the change between two frames."""
 
 
 class RestorerConfig(Settings):
@@ -71,10 +75,12 @@ class RestorerConfig(Settings):
     spectrum: Literal["cosine", "free"]
     spectrum_terms: Annotated[int, Field(ge=2)]
     base: Literal["tone", "layer"]
-    haze_map: bool | None = None
-    """A deeper tone estimator, which maps the haze. Unset: as in `--init`, or else off."""
-    frame_filter: bool | None = None
-    """A linear filter made for each frame from its spectrum. Unset: as in `--init`, or else off."""
+    curve: Literal["table", "haze_map", "power"] = "power"
+    """The tone curve's form. The last two are those of earlier models."""
+    frame_filter: bool = False
+    """A linear filter made for each frame from its spectrum."""
+    video: bool = False
+    """A second, small restorer for streams, which also sees the frames before."""
 
     @model_validator(mode="after")
     def _is_a_u(self) -> "RestorerConfig":
@@ -86,9 +92,14 @@ class RestorerConfig(Settings):
             raise ValueError("stage_scales must start at 1 and at most double at each step")
         if any(width % self.head_width for width in self.stage_widths):
             raise ValueError("stage_widths must be multiples of head_width")
-        if self.base != "tone" and (self.haze_map or self.frame_filter):
-            raise ValueError("haze_map and frame_filter need base: tone")
+        if self.base != "tone" and (self.curve != "power" or self.frame_filter or self.video):
+            raise ValueError("curve, haze_map, frame_filter and video need base: tone")
         return self
+
+    @property
+    def haze_map(self) -> bool:
+        """Whether the curve maps the haze. Such a curve is trained in a stage of its own."""
+        return self.curve != "power"
 
     @property
     def stride(self) -> int:
@@ -101,6 +112,15 @@ class RestorerConfig(Settings):
         return math.lcm(8 if self.frame_filter else 4, self.stride * math.lcm(*spans))
 
 
+class VideoConfig(Settings):
+    fine_width: PositiveInt = 16
+    """Channels at half size."""
+    width: PositiveInt = 32
+    """Channels at a quarter size and below."""
+    expert_width: PositiveInt = 8
+    token_width: Annotated[int, Field(gt=0, multiple_of=4)] = 32
+
+
 class DataConfig(Settings):
     tasks: Literal["seen", "all"]
     """Clean and the 21 seen tasks, or every mix of up to four factors."""
@@ -108,6 +128,8 @@ class DataConfig(Settings):
     """Each sample is a frame of this size, cut from a photo and degraded whole."""
     wide_share: Share
     vary_scenes: bool
+    camera_share: Share = 0.0
+    """How often fog and night are drawn as real cameras give them, or taken from --unpaired."""
     pair_share: Share = 0.5
     """When both photos and pairs are given, the share of the restorer's samples from pairs."""
     emphasis: dict[str, PositiveFloat] = Field(default_factory=dict)
@@ -162,14 +184,18 @@ class RestorerStage(StageConfig):
     """The share of samples that get the perceiver's mask; the rest get the true one."""
     hold_base: bool = False
     """Leave the tone estimator and the frame filter as their own stages left them."""
+    kept_share: Share = 0.0
+    """The share of samples in which one spatial factor is left out of the mask, and must stay."""
 
 
 class TrainConfig(Settings):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     profile: str
     """The model's name in bundles and reports."""
     needs_init: bool = False
     """The recipe continues a trained model."""
+    inherit: tuple[str, ...] = ()
+    """The `PARTS` that follow the checkpoint. By default, those that are not given."""
     seed: NonNegativeInt = 0
     ablations: tuple[Ablation, ...] = ()
     mixed_precision: Literal["no", "fp16", "bf16"] | None = None
@@ -179,12 +205,44 @@ class TrainConfig(Settings):
     data: DataConfig
     perceiver: PerceiverConfig
     restorer: RestorerConfig
+    video: VideoConfig = VideoConfig()
     stage1: PerceiverStage
+    watcher_stage: StageConfig | None = None
+    """Trains `perceiver.watcher` alone, on pairs of frames."""
     tone_stage: StageConfig | None = None
-    """Trains the tone estimator of `restorer.haze_map` alone, on thumbnails."""
+    """Trains `restorer.curve` alone, on thumbnails."""
     filter_stage: StageConfig | None = None
     """Trains `restorer.frame_filter` alone."""
+    video_stage: StageConfig | None = None
+    """Trains `restorer.video`. Its batch is the number of flights that run side by side."""
     stage2: RestorerStage
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, values: Any) -> Any:
+        """It chose the curve by `haze_map`, and left a part unset to take the checkpoint's."""
+        if not isinstance(values, dict) or not isinstance(values.get("restorer"), dict):
+            return values
+        restorer = {
+            key: value
+            for key, value in values["restorer"].items()
+            if value is not None or key not in ("haze_map", "frame_filter")
+        }
+        if isinstance(restorer.get("haze_map"), bool):
+            restorer["curve"] = "haze_map" if restorer.pop("haze_map") else "power"
+        values = values | {"restorer": restorer}
+        named = {
+            f"{s}.{key}" for s, keys in values.items() if isinstance(keys, dict) for key in keys
+        }
+        known = {"version": CONFIG_VERSION} if values.get("version") == 1 else {}
+        return {"inherit": [part for part in PARTS if part not in named]} | values | known
+
+    @field_validator("inherit")
+    @classmethod
+    def _names_parts(cls, parts: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := set(parts) - set(PARTS):
+            raise ValueError(f"{', '.join(sorted(unknown))}: use {', '.join(PARTS)}")
+        return parts
 
     @field_validator("ablations", mode="before")
     @classmethod
@@ -197,6 +255,10 @@ class TrainConfig(Settings):
             raise ValueError(
                 f"stage2.crop_size must be a multiple of {self.restorer.size_multiple}"
             )
+        if self.restorer.video and self.video.width % self.restorer.head_width:
+            raise ValueError("video.width must be a multiple of restorer.head_width")
+        if self.restorer.video and "no_dual_branch" in self.ablations:
+            raise ValueError("no_dual_branch removes the tone curve, which restorer.video needs")
         if min(self.data.frame_hw) < max(self.stage2.crop_size, self.perceiver.crop_size):
             raise ValueError(
                 "data.frame_hw is smaller than stage2.crop_size or perceiver.crop_size"
@@ -205,11 +267,34 @@ class TrainConfig(Settings):
 
     @property
     def own_stages(self) -> tuple[str, ...]:
-        """Of `tone_stage` and `filter_stage`, those that are given and whose part is not off."""
-        parts = {"tone_stage": self.restorer.haze_map, "filter_stage": self.restorer.frame_filter}
-        if "no_dual_branch" in self.ablations:
-            return ()
-        return tuple(name for name, on in parts.items() if getattr(self, name) and on is not False)
+        """The stages of single parts that are given, and whose part is on or may be inherited."""
+        based = "no_dual_branch" not in self.ablations
+        parts = {
+            "watcher_stage": ("perceiver.watcher", self.perceiver.watcher, True),
+            "tone_stage": ("restorer.curve", self.restorer.haze_map, based),
+            "filter_stage": ("restorer.frame_filter", self.restorer.frame_filter, based),
+            "video_stage": ("restorer.video", self.restorer.video, True),
+        }
+        return tuple(
+            stage
+            for stage, (part, on, possible) in parts.items()
+            if getattr(self, stage) and possible and (on or part in self.inherit)
+        )
+
+    def part(self, name: str) -> Any:
+        section, key = name.split(".")
+        return getattr(getattr(self, section), key)
+
+    def settled(self, source: "TrainConfig | None" = None) -> "TrainConfig":
+        """With nothing left to inherit: those parts are as in `source`, or else as they stand."""
+        changes: dict[str, Any] = {"inherit": ()}
+        for name in self.inherit:
+            section, key = name.split(".")
+            update = {key: (source or self).part(name)}
+            changes[section] = changes.get(section, getattr(self, section)).model_copy(
+                update=update
+            )
+        return self.model_copy(update=changes)
 
 
 def load_config(source: str | Path, overrides: Sequence[str] = ()) -> TrainConfig:
@@ -227,7 +312,7 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> TrainConfi
 
 def _with_parents(source: str | Path) -> dict[str, Any]:
     """A file builds on the profile that it `extends`, or else on the one it names, or on `edge`."""
-    built_in = {path.stem: path for path in PROFILES.glob("*.yaml")}
+    built_in = {path.stem: path for path in PROFILES.rglob("*.yaml")}
     names = ", ".join(sorted(built_in))
     if str(source) not in built_in and not Path(source).is_file():
         raise DamenetError(f"{source} is neither a file nor a built-in profile ({names})")

@@ -19,7 +19,7 @@ from damenet.errors import DamenetError
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_VERSION = 2  # format 1 lacks only keys whose defaults keep its meaning
+CHECKPOINT_VERSION = 3  # `TrainConfig` and `RunState` migrate what earlier formats held
 CHECKPOINT_NAME = "checkpoint.safetensors"
 
 
@@ -54,9 +54,10 @@ def load_checkpoint(source: Path) -> Checkpoint:
     """Open a checkpoint file, or the one in a run's folder, in eval mode on the CPU."""
     path = source / CHECKPOINT_NAME if source.is_dir() else source
     checkpoint = Checkpoint.assemble(*read_tensors(path, "checkpoint"), path)
-    if checkpoint.history and checkpoint.history[-1].network == "perceiver":
+    history = [record for record in checkpoint.history if record.part not in ("watcher", "video")]
+    if history and history[-1].network == "perceiver":
         log.warning("%s needs stage II: its restorer has not been trained with its perceiver", path)
-    elif checkpoint.history and checkpoint.history[-1].part:
+    elif history and history[-1].part:
         log.warning("%s needs stage II: its backbone has not been trained with its base", path)
     return checkpoint
 

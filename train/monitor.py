@@ -6,7 +6,7 @@ import torch
 from accelerate import Accelerator
 from damenet.train.data.material import Material
 from damenet.train.models.damenet import DameNet
-from damenet.train.objectives import Objective
+from damenet.train.stages.objective import Objective
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm

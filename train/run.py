@@ -1,4 +1,4 @@
-"""A whole training run: stage I, any stages of the base branch, then stage II."""
+"""A whole training run: stage I, the stages of single parts, then stage II."""
 
 import logging
 import os
@@ -12,23 +12,20 @@ import yaml
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import set_seed
 from damenet.configs.training import TrainConfig
-from damenet.train.base_objectives import FilterObjective, ToneObjective
 from damenet.train.checkpoint import Checkpoint
 from damenet.train.data.material import Material
 from damenet.train.models.damenet import DameNet
 from damenet.train.monitor import Monitor
-from damenet.train.objectives import Objective, PerceiverObjective, RestorerObjective
 from damenet.train.stages.loop import Stage
+from damenet.train.stages.objective import Objective
+from damenet.train.stages.order import OBJECTIVES, stage_names
+from damenet.train.stages.restorer import RestorerObjective
 from damenet.train.start import starting_state
-from damenet.train.state import RunState
+from damenet.train.state import FINISHED, RunState
 
 from damenet.errors import DamenetError
 
 log = logging.getLogger(__name__)
-_OWN_STAGES: dict[str, type[Objective]] = {
-    "tone_stage": ToneObjective,
-    "filter_stage": FilterObjective,
-}
 
 
 def train(
@@ -39,17 +36,18 @@ def train(
     set_seed(config.seed)
     state = starting_state(config, run, init)
     config = state.checkpoint.model.config
-    stages = _stages(config)
+    names = stage_names(config)
     accelerator.wait_for_everyone()  # all have read the folder before one writes to it
-    if state.stage == len(stages):
+    if state.stage == FINISHED:
         log.info("it had finished already: to train it further, give it as --init to a new run")
         return state.checkpoint
-    model = state.checkpoint.model
-    wanted = [kind for kind in stages[state.stage :] if kind(model).settings.steps]
+    model, left = state.checkpoint.model, names[names.index(state.stage) :]
+    wanted = [OBJECTIVES[name] for name in left if getattr(config, name).steps]
     to_run = [kind for kind in wanted if material.photos or kind is RestorerObjective]
     _check_held_parts(model, to_run)
     with _claimed(run, config) if accelerator.is_main_process else nullcontext():
-        for kind in stages[state.stage :]:
+        for name, following in zip(left, [*left[1:], FINISHED], strict=True):
+            kind = OBJECTIVES[name]
             if kind in wanted and kind not in to_run:
                 log.info("pairs train only the restorer: the %s stays as it is", kind.title())
             elif kind in to_run:
@@ -57,17 +55,11 @@ def train(
                 with closing(Monitor(curves, model, held_out, accelerator)) as monitor:
                     Stage(kind, state, material, accelerator).run(run, monitor)
                 accelerator.free_memory()
-            state = RunState(state.checkpoint, state.stage + 1)
+            state = RunState(state.checkpoint, following)
             if accelerator.is_main_process:
                 state.save(run)
     accelerator.wait_for_everyone()
     return state.checkpoint
-
-
-def _stages(config: TrainConfig) -> list[type[Objective]]:
-    on = {"tone_stage": config.restorer.haze_map, "filter_stage": config.restorer.frame_filter}
-    own = [_OWN_STAGES[name] for name in config.own_stages if on[name]]
-    return [PerceiverObjective, *own, RestorerObjective]
 
 
 def _check_held_parts(model: DameNet, to_run: list[type[Objective]]) -> None:

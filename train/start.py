@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 import torch.nn.functional as F
-from damenet.configs.training import TrainConfig
+from damenet.configs.training import PARTS, TrainConfig
 from damenet.train.checkpoint import CHECKPOINT_NAME, Checkpoint, load_checkpoint
 from damenet.train.models.damenet import DameNet
 from damenet.train.pretrained import new_model
@@ -25,7 +25,12 @@ _FREE_ON_RESUME = {
     "mixed_precision",
 }
 _ONLY_AT_CREATION = {"perceiver.clip_weights", "perceiver.prompt_encoder"}
-_BASE_PARTS = {"haze_map": "restorer.tone.", "frame_filter": "restorer.filter."}
+_WEIGHTS_OF = {
+    "perceiver.watcher": "perceiver.watcher.",
+    "restorer.curve": "restorer.tone.",
+    "restorer.frame_filter": "restorer.filter.",
+    "restorer.video": "video.",
+}
 _STEM = "restorer.backbone.stem.plain.weight"
 _TRAINING_ABLATIONS = {"no_frequency_loss", "no_guided_filter_loss", "no_mask_overload"}
 
@@ -42,15 +47,17 @@ def starting_state(config: TrainConfig, run: Path, init: Path | None) -> RunStat
         raise DamenetError(
             "this config continues a trained model: pass --init shipped or --init RUN"
         )
-    return RunState(Checkpoint(new_model(config)))
+    return RunState(Checkpoint(new_model(config.settled())))
 
 
 def _resumed(config: TrainConfig, run: Path) -> RunState:
     state = RunState.load(run)
     saved = state.checkpoint.model
-    config = _following(config, saved.config)
+    config = config.settled(saved.config)
     changed = [
-        key for key in _changes(saved.config, config) if key.split(".")[-1] not in _FREE_ON_RESUME
+        key
+        for key in _changes(saved.config.settled(), config)
+        if key.split(".")[-1] not in _FREE_ON_RESUME
     ]
     if changed:
         raise DamenetError(
@@ -65,18 +72,19 @@ def _inherited(config: TrainConfig, init: Path) -> Checkpoint:
     """The checkpoint's perceiver, and its restorer too if the config describes the same one."""
     source = load_checkpoint(init)
     saved = source.model.config
-    changed = [key for key in _changes(saved, config) if key not in _ONLY_AT_CREATION]
+    changed = [key for key in _changes(saved, config) if key not in (*_ONLY_AT_CREATION, *PARTS)]
     if perceiver := [key for key in changed if key.startswith("perceiver.")]:
         raise DamenetError(
             f"{init} was trained with other values of {', '.join(perceiver)}: "
             "use its own --config, or leave out --init"
         )
-    restorer = [key for key in changed if key.startswith("restorer.")]
-    restorer = [key for key in restorer if key.removeprefix("restorer.") not in _BASE_PARTS]
+    restorer = [key for key in changed if key.startswith(("restorer.", "video."))]
     restorer += sorted((set(saved.ablations) ^ set(config.ablations)) - _TRAINING_ABLATIONS)
-    model = DameNet(
-        config if restorer else _following(config, saved), source.model.prompts.shape[1]
-    )
+    if restorer:
+        config = config.model_copy(
+            update={"inherit": tuple(p for p in config.inherit if p.startswith("perceiver."))}
+        )
+    model = DameNet(config.settled(saved), source.model.prompts.shape[1])
     weights, history = source.model.state_dict(), source.history
     if restorer:
         log.warning(
@@ -84,36 +92,26 @@ def _inherited(config: TrainConfig, init: Path) -> Checkpoint:
             init,
             ", ".join(restorer),
         )
-        weights = {k: v for k, v in weights.items() if not k.startswith("restorer.")}
+        weights = {k: v for k, v in weights.items() if not k.startswith(("restorer.", "video."))}
         history = tuple(record for record in history if record.network == "perceiver")
     model.load_state_dict(weights if restorer else _regrown(source.model, model), not restorer)
     return Checkpoint(model, history)
 
 
-def _following(config: TrainConfig, saved: TrainConfig) -> TrainConfig:
-    """The config, with the base branch's parts that it leaves unset as they are in `saved`."""
-    unset = [part for part in _BASE_PARTS if getattr(config.restorer, part) is None]
-    parts = {part: getattr(saved.restorer, part) for part in unset}
-    return config.model_copy(update={"restorer": config.restorer.model_copy(update=parts)})
-
-
 def _regrown(old: DameNet, new: DameNet) -> dict[str, Tensor]:
-    """The old weights for the new model, in which a switched part of the base starts anew."""
+    """The old weights for the new model, in which a part that was switched starts anew."""
     weights, inherited = new.state_dict(), old.state_dict()
-    switched = tuple(
-        prefix
-        for part, prefix in _BASE_PARTS.items()
-        if bool(getattr(old.config.restorer, part)) != bool(getattr(new.config.restorer, part))
-    )
-    for prefix in switched:
+    switched = [part for part in PARTS if old.config.part(part) != new.config.part(part)]
+    if (old.config.restorer.curve, new.config.restorer.curve) == ("haze_map", "table"):
+        switched.remove("restorer.curve")  # both judge the light with one network
+    anew = tuple(_WEIGHTS_OF[part] for part in switched)
+    for prefix in anew:
         if any(name.startswith(prefix) for name in weights):
-            log.warning("the restorer's %s starts anew", prefix.split(".")[1])
+            log.warning("the %s starts anew", "'s ".join(prefix.strip(".").split(".")))
     # The frame filter's detail is the stem's last input.
     more = weights[_STEM].shape[1] - inherited[_STEM].shape[1]
     inherited[_STEM] = F.pad(inherited[_STEM], (0, 0, 0, 0, 0, more))
-    return weights | {
-        k: v for k, v in inherited.items() if k in weights and not k.startswith(switched)
-    }
+    return weights | {k: v for k, v in inherited.items() if k in weights and not k.startswith(anew)}
 
 
 def _changes(old: TrainConfig, new: TrainConfig) -> list[str]:

@@ -4,16 +4,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from damenet.train.checkpoint import CHECKPOINT_NAME, Checkpoint, read_tensors, write_tensors
+from damenet.train.stages.order import stage_names
 from torch import Tensor
 
 STATE_NAME = "resume.safetensors"
+FINISHED = "finished"
 
 
 @dataclass
 class RunState:
     checkpoint: Checkpoint
     """The averaged weights so far."""
-    stage: int = 0
+    stage: str = "stage1"
+    """The name of its settings, or `FINISHED`."""
     step: int = 0
     seconds: float = 0.0
     working: dict[str, Tensor] = field(default_factory=dict)
@@ -32,7 +35,10 @@ class RunState:
         tensors, facts = read_tensors(run / STATE_NAME, "training state")
         checkpoint = Checkpoint.assemble(section(tensors, "model"), facts, run / STATE_NAME)
         working = {k: v for k, v in tensors.items() if not k.startswith("model/")}
-        return cls(checkpoint, working=working, **facts["place"])
+        place, names = facts["place"], [*stage_names(checkpoint.model.config), FINISHED]
+        if isinstance(place["stage"], int):  # formats 1 and 2 counted the stages
+            place["stage"] = names[place["stage"]]
+        return cls(checkpoint, working=working, **place)
 
 
 def section(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:

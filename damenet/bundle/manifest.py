@@ -46,6 +46,7 @@ class TrainingRecord(Settings):
     minutes: float
     photos: int
     pairs: int
+    unpaired: int = 0
 
 
 class GraphFile(Settings):

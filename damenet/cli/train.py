@@ -13,7 +13,14 @@ from damenet.weights import SHIPPED_CHECKPOINT
 
 log = logging.getLogger(__name__)
 
-_TIME_SHARES = {"stage1": 1, "tone_stage": 0.75, "filter_stage": 0.25, "stage2": 3}
+_TIME_SHARES = {
+    "stage1": 4,
+    "watcher_stage": 2,
+    "tone_stage": 3,
+    "filter_stage": 1,
+    "video_stage": 12,
+    "stage2": 12,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--config",
-        help="edge (default), finetune (default with --init), edge-all, edge-full, paper or a file",
+        help="shipped, finetune (default with --init), paper, edge (default) or a file",
     )
     add(
         "--set",
@@ -47,6 +54,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--init", metavar="RUN", help="start from this checkpoint's weights, or from `shipped`")
     add("--minutes", type=float, help="shrink the stages' schedules to end within this time")
+    add(
+        "--unpaired",
+        type=Path,
+        metavar="FOLDER",
+        help="real weather with no clean twin, in folders named haze and low_light",
+    )
     add(
         "--validation",
         type=Path,
@@ -60,7 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
     config = load_config(source, arguments.set)
     if arguments.minutes is not None and not arguments.minutes > 0:
         raise DamenetError(f"--minutes must be above 0, not {arguments.minutes}")
-    material, held_out = gather(arguments.input, arguments.validation)
+    material, held_out = gather(arguments.input, arguments.validation, arguments.unpaired)
     if arguments.minutes:
         names = ("stage1", *config.own_stages, "stage2") if material.photos else ("stage2",)
         config = load_config(source, [*arguments.set, *_budget(config, names, arguments.minutes)])

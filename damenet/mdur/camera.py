@@ -132,17 +132,28 @@ def jpeg(frame_bgr: Frame, quality: int) -> Frame:
 
 def h264(frame_bgr: Frame, quantiser: int) -> Frame:
     """The frame after a round trip as one H.264 key frame."""
-    height, width = frame_bgr.shape[:2]
-    even = cv2.copyMakeBorder(frame_bgr, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+    return h264_clip([frame_bgr], quantiser)[0]
+
+
+def h264_clip(frames_bgr: list[Frame], quantiser: int) -> list[Frame]:
+    """The frames after a round trip as one H.264 stream, each predicted from the one before."""
+    height, width = frames_bgr[0].shape[:2]
     encoder = av.CodecContext.create("libx264", "w")
-    encoder.height, encoder.width = even.shape[:2]
+    encoder.height, encoder.width = height + height % 2, width + width % 2
     encoder.pix_fmt = "yuv420p"
     encoder.thread_count = 1
     encoder.options = {"qp": str(quantiser), "preset": "superfast", "tune": "zerolatency"}
-    yuv: Frame = cv2.cvtColor(even, cv2.COLOR_BGR2YUV_I420)
-    planes = av.VideoFrame.from_ndarray(yuv, "yuv420p")
+    packets = []
+    for index, frame_bgr in enumerate(frames_bgr):
+        even = cv2.copyMakeBorder(frame_bgr, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+        yuv: Frame = cv2.cvtColor(even, cv2.COLOR_BGR2YUV_I420)
+        planes = av.VideoFrame.from_ndarray(yuv, "yuv420p")
+        planes.pts = index
+        packets += encoder.encode(planes)
     decoder = av.CodecContext.create("h264", "r")
     decoder.thread_count = 1
-    packets = [*encoder.encode(planes), *encoder.encode(None), None]
-    (decoded,) = (picture for packet in packets for picture in decoder.decode(packet))
-    return cv2.cvtColor(decoded.to_ndarray(), cv2.COLOR_YUV2BGR_I420)[:height, :width]
+    return [
+        cv2.cvtColor(picture.to_ndarray(), cv2.COLOR_YUV2BGR_I420)[:height, :width]
+        for packet in [*packets, *encoder.encode(None), None]
+        for picture in decoder.decode(packet)
+    ]

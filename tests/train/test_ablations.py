@@ -5,13 +5,12 @@ from typing import get_args
 import pytest
 import torch
 from damenet.configs.training import Ablation
-from damenet.train.data.batches import RestorerBatches
 from damenet.train.data.material import Material
 from damenet.train.models.backbone import CDCB
 from damenet.train.models.frequency import FrequencyBranch
 from damenet.train.models.moe import DecoupledMoE
 from damenet.train.models.tokens import GlobalToken, SemanticToken
-from damenet.train.objectives import RestorerObjective
+from damenet.train.stages.restorer import RestorerBatches, RestorerObjective
 
 from damenet.core.photos import find_photos
 from tests.train.tiny import condition, picture, restored, tiny_model

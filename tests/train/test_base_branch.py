@@ -10,9 +10,9 @@ from damenet.train.models.base import apply_tone
 from damenet.train.models.edge.spectrum import RADIUS, SPECTRUM_FEATURES, Cepstrum, inside_border
 from damenet.train.models.legacy.light import LightEstimator
 from damenet.train.models.tokens import Condition
-from damenet.train.overviews import OverviewBatches
 from damenet.train.run import train
-from damenet.train.spectra import FilterBatches
+from damenet.train.stages.filter import FilterBatches
+from damenet.train.stages.tone import OverviewBatches
 from damenet.train.start import starting_state
 from hypothesis import given
 from hypothesis import strategies as st

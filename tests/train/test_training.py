@@ -12,10 +12,11 @@ import pytest
 import torch
 from damenet.train import checkpoint as checkpoints
 from damenet.train.checkpoint import Checkpoint, load_checkpoint
-from damenet.train.data.batches import PerceiverBatches, PhotoPool
+from damenet.train.data.batches import PhotoPool
 from damenet.train.data.material import Material, gather
 from damenet.train.pretrained import new_model
 from damenet.train.run import train
+from damenet.train.stages.perceiver import PerceiverBatches
 from damenet.train.state import RunState
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator

@@ -61,3 +61,20 @@ def picture(height=32, width=32, channels=3, seed=0):
 @torch.no_grad()
 def restored(model, told):
     return model.restorer(picture(64, 64), told, picture(seed=1)).restored
+
+
+def video_config(*overrides):
+    """The shipped recipe, with every part and stage, at a tiny size."""
+    stages = ("watcher_stage", "tone_stage", "filter_stage", "video_stage")
+    short = [f"{stage}={{steps: 2, batch: 2, warmup_steps: 0}}" for stage in stages]
+    small = "video={fine_width: 4, width: 8, expert_width: 2, token_width: 8}"
+    return load_config("shipped", [*SMALL_NETWORKS, *SHORT_RUN, *short, small, *overrides])
+
+
+def video_model(*overrides):
+    torch.manual_seed(0)
+    model = shaken(DameNet(video_config(*overrides), prompt_width=12))
+    with torch.no_grad():
+        for parameter in model.video.parameters():
+            parameter += 0.03 * torch.randn_like(parameter)
+    return model

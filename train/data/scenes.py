@@ -10,7 +10,12 @@ from damenet.mdur.camera import h264, jpeg
 
 
 def cut_frame(
-    photo: Frame, size_hw: tuple[int, int], rng: Generator, vary: bool, whole_share: float = 0.7
+    photo: Frame,
+    size_hw: tuple[int, int],
+    rng: Generator,
+    vary: bool,
+    whole_share: float = 0.7,
+    regrade: bool = True,
 ) -> Frame:
     """A random window of the photo. Varied, `whole_share` of them show most of the photo."""
     height, width = size_hw
@@ -27,7 +32,7 @@ def cut_frame(
     frame = cv2.resize(photo[window], (width, height), interpolation=method)
     if rng.random() < 0.5:
         frame = cv2.flip(frame, 1)
-    return _softened(graded(frame, rng), rng) if vary else frame
+    return _softened(graded(frame, rng) if regrade else frame, rng) if vary else frame
 
 
 def graded(frame: Frame, rng: Generator) -> Frame:

@@ -14,6 +14,7 @@ from damenet.train.models.tensors import per_channel, spatial_mean
 from damenet.train.models.tokens import Condition
 from torch import Tensor, nn
 
+from damenet.core.curve import TABLE_SHAPE
 from damenet.core.factors import FACTORS, GLOBAL_FACTORS
 
 TONE_SHAPE = (7, CELLS // 2, CELLS // 2)
@@ -95,19 +96,22 @@ class ToneEstimator(nn.Module):
 
 def apply_tone(x: Tensor, tone: Tensor, window: Tensor | None = None) -> Tensor:
     """Correct `x`, the part of the frame at `window` (B, 4): top, left, bottom, right as shares."""
+    if tone.shape[1] == TABLE_SHAPE[0]:
+        from damenet.train.models.edge.curve import apply_table
+
+        return apply_table(x, tone, window)
     grid = tone[:, :6]
     if window is not None:
-        rows = _interpolation(window[:, 0], window[:, 2])
-        columns = _interpolation(window[:, 1], window[:, 3])
+        rows = window_weights(window[:, 0], window[:, 2])
+        columns = window_weights(window[:, 1], window[:, 3])
         with torch.autocast(x.device.type, enabled=False):  # bfloat16 would band the gain
             grid = rows @ grid.float() @ columns.transpose(2, 3)
     gain, offset = (F.interpolate(part, x.shape[2:], mode="bilinear") for part in grid.split(3, 1))
     return gain * ((x + BLACK).log() * tone[:, 6:, :1, :1]).exp() + offset
 
 
-def _interpolation(start: Tensor, end: Tensor) -> Tensor:
+def window_weights(start: Tensor, end: Tensor, cells: int = TONE_SHAPE[1]) -> Tensor:
     """(B, 1, knots, cells): linear weights that sample the tone grid from `start` to `end`."""
-    cells = TONE_SHAPE[1]
     knots = (torch.arange(_WINDOW_KNOTS, device=start.device) + 0.5) / _WINDOW_KNOTS
     position = (start[:, None] + (end - start)[:, None] * knots) * cells - 0.5
     distance = position.clamp(0, cells - 1)[:, None, :, None] - torch.arange(cells).to(start)

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from damenet.configs.training import TrainConfig
 from damenet.train.models.backbone import Backbone
 from damenet.train.models.base import LayerBase, ToneEstimator, apply_tone
+from damenet.train.models.edge.curve import TableEstimator
 from damenet.train.models.edge.spectrum import (
     RADIUS,
     SPECTRUM_FEATURES,
@@ -41,8 +42,10 @@ class CDMM(nn.Module):
         self.tone: nn.Module | None = None
         if base == "tone":
             side = config.perceiver.thumbnail_size
-            mapped = config.restorer.haze_map
-            self.tone = LightEstimator(side) if mapped else ToneEstimator(side, width)
+            mapped = {"table": TableEstimator, "haze_map": LightEstimator}.get(
+                config.restorer.curve
+            )
+            self.tone = mapped(side) if mapped else ToneEstimator(side, width)
         self.filter = FrameFilter() if self.tone and config.restorer.frame_filter else None
         inputs = 6 if self.tone else 3
         self.backbone = Backbone(config.restorer, inputs, ablations, self.filter is not None)
@@ -81,6 +84,11 @@ class CDMM(nn.Module):
         # The corrected picture has the same range by day and night; the raw one shows what clipped.
         residual = self.backbone([base.clamp(-0.5, 1.5), degraded], stage_vectors, mask, detail)
         return Restoration(base + residual, base, tone)
+
+    def sharpened(self, frame: Tensor, spectrum: Tensor, mask: Tensor) -> Tensor:
+        """The frame under its filter alone: what the video restorer is given in blur."""
+        detail = self._detail(frame, spectrum, mask, bordered=False)
+        return frame if detail is None else frame + detail
 
     def _detail(
         self, base: Tensor, spectrum: Tensor | None, mask: Tensor, bordered: bool

@@ -1,9 +1,11 @@
-"""Both networks together, as a checkpoint stores them."""
+"""The networks together, as a checkpoint stores them."""
 
 import torch
 from damenet.configs.training import TrainConfig
 from damenet.train.models.cdmm import CDMM
 from damenet.train.models.edge.spectrum import Cepstrum
+from damenet.train.models.edge.video import VideoCDMM
+from damenet.train.models.edge.watcher import Watcher
 from damenet.train.models.fdpm import FDPM, CompactEncoder
 from torch import Tensor, nn
 
@@ -27,8 +29,12 @@ class DameNet(nn.Module):
         else:
             encoder = CompactEncoder(config.perceiver)
         spectrum = Cepstrum(config.perceiver.crop_size) if config.restorer.frame_filter else None
-        self.perceiver = FDPM(encoder, width, spectrum)
+        watcher = Watcher() if config.perceiver.watcher else None
+        self.perceiver = FDPM(encoder, width, spectrum, watcher)
         self.restorer = CDMM(config)
+        self.video = None
+        if config.restorer.video:
+            self.video = VideoCDMM(config.video, config.restorer, config.ablations)
         # Stage I alone uses these. CLIP's embedding already lies in its prompts' space.
         self.to_prompts = nn.Identity() if width == prompt_width else nn.Linear(width, prompt_width)
         self.to_strengths = nn.Sequential(

@@ -9,6 +9,8 @@ from damenet.train.models.edge.statistics import (
     HISTOGRAM_FEATURES,
     ThumbnailStatistics,
 )
+from damenet.train.models.edge.watcher import WATCHED, Watcher
+from damenet.train.models.layers import normalised
 from damenet.train.models.tensors import per_channel, spatial_mean
 from torch import Tensor, nn
 
@@ -28,28 +30,25 @@ class Percept(NamedTuple):
         return self.logits[:, : len(FACTORS)].sigmoid()
 
 
-def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
-
-
 class CompactEncoder(nn.Module):
     """Texture from native-size crops, and light from a thumbnail of the whole frame."""
 
     def __init__(self, config: PerceiverConfig) -> None:
         super().__init__()
         self.texture = nn.Sequential(
-            _layer(3, 24, 4, 2),
-            _layer(24, 40, stride=2),
-            _layer(40, 40),
-            _layer(40, 64, stride=2),
-            _layer(64, 64),
-            _layer(64, 128, stride=2),
+            normalised(3, 24, 4, 2),
+            normalised(24, 40, stride=2),
+            normalised(40, 40),
+            normalised(40, 64, stride=2),
+            normalised(64, 64),
+            normalised(64, 128, stride=2),
         )
         self.crop = nn.Sequential(nn.Linear(128 + 4, 192), nn.ReLU())
         self.statistics = ThumbnailStatistics(config.thumbnail_size)
         self.light = nn.Sequential(
-            _layer(CELL_FEATURES, 32, 1), _layer(32, 48, stride=2), _layer(48, 64, stride=2)
+            normalised(CELL_FEATURES, 32, 1),
+            normalised(32, 48, stride=2),
+            normalised(48, 64, stride=2),
         )
         self.fuse = nn.Sequential(
             nn.Linear(192 + 64 + HISTOGRAM_FEATURES, 256),
@@ -73,9 +72,15 @@ class CompactEncoder(nn.Module):
 class FDPM(nn.Module):
     """Takes crops (B, N, 3, S, S) and a thumbnail (B, 3, T, T)."""
 
-    def __init__(self, encoder: nn.Module, width: int, spectrum: nn.Module | None = None) -> None:
+    def __init__(
+        self,
+        encoder: nn.Module,
+        width: int,
+        spectrum: nn.Module | None = None,
+        watcher: Watcher | None = None,
+    ) -> None:
         super().__init__()
-        self.encoder, self.spectrum = encoder, spectrum
+        self.encoder, self.spectrum, self.watcher = encoder, spectrum, watcher
         self.head = nn.Sequential(
             nn.LayerNorm(width),
             nn.Linear(width, 2 * width),
@@ -83,7 +88,18 @@ class FDPM(nn.Module):
             nn.Linear(2 * width, len(FACTORS) + 1),
         )
 
-    def forward(self, crops: Tensor, thumbnail: Tensor) -> Percept:
+    def forward(
+        self,
+        crops: Tensor,
+        thumbnail: Tensor,
+        changes: Tensor | None = None,
+        moving: Tensor | None = None,
+    ) -> Percept:
+        """Where `moving` (B, 1) is 1, `changes` (B, N, 2, S, S) alone decide rain and snow."""
         embedding = self.encoder(crops, thumbnail)
         spectrum = self.spectrum(crops) if self.spectrum and not self.training else None
-        return Percept(self.head(embedding), embedding, spectrum)
+        logits = self.head(embedding)
+        if self.watcher and changes is not None and moving is not None:
+            still, others = logits[:, : len(WATCHED)], logits[:, len(WATCHED) :]
+            logits = torch.cat([still + moving * (self.watcher(changes) - still), others], 1)
+        return Percept(logits, embedding, spectrum)

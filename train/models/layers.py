@@ -16,6 +16,11 @@ def rectified(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn
     return nn.Sequential(convolution, nn.ReLU(inplace=True))
 
 
+def normalised(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
 class Resample(nn.Module):
     """Moves features between two stages' widths and scales."""
 

@@ -13,8 +13,8 @@ from damenet.train.data.batches import Batch
 from damenet.train.data.material import Material
 from damenet.train.models.damenet import DameNet
 from damenet.train.monitor import Monitor
-from damenet.train.objectives import Objective
 from damenet.train.optimizer import learning_rate, make_optimizer
+from damenet.train.stages.objective import Objective
 from damenet.train.state import RunState, section
 from torch import Tensor
 from torch.utils.data import DataLoader
@@ -36,7 +36,7 @@ class Stage:
     ) -> None:
         self.state, self.material, self.accelerator = state, material, accelerator
         model = state.checkpoint.model.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.config = model.config
+        self.config = model.requires_grad_(True).config
         self.averaged = kind(model).eval()
         self.working = kind(copy.deepcopy(model)).train()
         self.settings = self.working.settings
@@ -145,6 +145,7 @@ class Stage:
             minutes=round(self.state.seconds / 60, 1),
             photos=len(self.material.photos),
             pairs=len(self.material.pairs),
+            unpaired=sum(map(len, self.material.unpaired.values())),
         )
         self.state.checkpoint.history = (*self.earlier, record)
 

@@ -1,10 +1,18 @@
-"""Batches that train the frame filter alone."""
+"""The stage that trains the frame filter alone.
+
+The filter is one decision for a whole frame, so it needs many frames and none of the backbone's
+cost: alone, it sees about ten times as many in a minute as it would in stage II.
+"""
 
 import cv2
 import numpy as np
-from damenet.train.data.batches import Batches, PhotoPool, Sample, mask_with_errors
+from damenet.train import losses
+from damenet.train.data.batches import Batch, Batches, PhotoPool, Sample, mask_with_errors
 from damenet.train.data.scenes import cut_frame
-from damenet.train.models.edge.spectrum import FILTERED_FACTORS
+from damenet.train.models.damenet import DameNet
+from damenet.train.models.edge.spectrum import FILTERED_FACTORS, inside_border
+from damenet.train.models.tensors import from_frames
+from damenet.train.stages.objective import Objective, Outcome
 from numpy.random import Generator
 
 from damenet.core import views
@@ -12,6 +20,7 @@ from damenet.mdur.camera import jpeg, to_floats, to_frame
 from damenet.mdur.degrade import plan
 from damenet.mdur.tasks import Task
 
+_FILTER_FLOOR = 2e-5
 _FRAME_HW = (128, 192)
 _GREY = np.full((1, 3), 1 / 3)
 
@@ -48,3 +57,23 @@ class FilterBatches(Batches):
             "twin": twin_grey[None],
             "mask": mask_with_errors(task, FILTERED_FACTORS, rng),
         }
+
+
+class FilterObjective(Objective):
+    name, part = "restorer", "filter"
+    batches = FilterBatches
+
+    def __init__(self, model: DameNet) -> None:
+        super().__init__()
+        assert model.config.filter_stage
+        assert model.restorer.filter
+        assert model.perceiver.spectrum
+        self.settings, self.filter = model.config.filter_stage, model.restorer.filter
+        self.spectrum = model.perceiver.spectrum
+
+    def forward(self, batch: Batch) -> Outcome:
+        crops = from_frames(batch["crops"].flatten(0, 1)).unflatten(0, batch["crops"].shape[:2])
+        detail = self.filter(batch["grey"], self.spectrum(crops), batch["mask"])
+        grey, twin = inside_border(batch["grey"]), inside_border(batch["twin"])
+        gain_db = losses.gain_db(grey, grey + detail, twin, _FILTER_FLOOR)
+        return Outcome(-gain_db / 4, {"gain_db": gain_db})

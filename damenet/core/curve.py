@@ -1,0 +1,62 @@
+"""The tone curve in its table form, and its application in OpenCV.
+
+`tone` is (5, 16, 64). The first four planes are tables over a map's value (rows, 0 to 1) and the
+square root of luma (columns, 0 to 1): the new luma, a gain on colour, and offsets of Cr and Cb.
+The fifth is that map, over the whole frame. Any mix of two tones is a tone.
+"""
+
+import cv2
+import numpy as np
+
+from damenet.core.frames import Floats, Frame
+
+TABLE_SHAPE = (5, 16, 64)
+MAP_PLANE = 4
+TOP = 250 / 255
+"""Colour gain stops where it would take a channel past this, so that nothing new is clipped."""
+
+_GAIN_STEPS = 32  # to a unit of colour gain
+_ROWS = 256
+
+
+def _interpolation(places: Floats, knots: int) -> Floats:
+    distance = places[:, None] * (knots - 1) - np.arange(knots)
+    return np.maximum(0, 1 - np.abs(distance)).astype(np.float32)
+
+
+_DOWN = _interpolation(np.linspace(0, 1, _ROWS), TABLE_SHAPE[1])
+_ACROSS = _interpolation(np.sqrt(np.linspace(0, 1, 256)), TABLE_SHAPE[2]).T.copy()
+_SCALES = np.array([255, _GAIN_STEPS, 255, 255], np.float32)[:, None, None]
+_BIASES = np.array([0, 0, 128, 128], np.float32)[:, None, None]
+
+
+def apply_table(frame_bgr: Frame, tone: Floats) -> Frame:
+    """A new frame under `tone` (5, 16, 64). Every full-size pass is in 8 or 16 bits."""
+    height, width = frame_bgr.shape[:2]
+    luma, *chroma = cv2.split(cv2.cvtColor(frame_bgr, cv2.COLOR_BGR2YCrCb))
+    # The map is enlarged in two steps: rounded at its own size, it would show its cells.
+    coarse = cv2.resize(tone[MAP_PLANE], (min(width, 256), min(height, 128)))
+    rows = cv2.resize(cv2.convertScaleAbs(coarse, alpha=_ROWS - 1), (width, height))
+    places = cv2.merge([luma, rows]).astype(np.int16)
+    lit, gain, *offsets = cv2.split(cv2.remap(_table(tone), places, np.empty(0), cv2.INTER_NEAREST))
+
+    blue, green, red = cv2.split(frame_bgr)
+    highest = cv2.max(cv2.max(blue, green), red)
+    room = cv2.subtract(np.maximum(highest, np.uint8(round(255 * TOP))), lit)
+    used = np.maximum(cv2.subtract(highest, luma), np.uint8(1))
+    gain = cv2.min(gain, cv2.divide(room, used, scale=_GAIN_STEPS))
+    coloured = [
+        cv2.add(
+            cv2.multiply((plane ^ 128).view(np.int8), gain, None, 1 / _GAIN_STEPS, cv2.CV_8S),
+            offset,
+            dtype=cv2.CV_8U,
+        )
+        for plane, offset in zip(chroma, offsets, strict=True)
+    ]
+    return cv2.cvtColor(cv2.merge([lit, *coloured]), cv2.COLOR_YCrCb2BGR)
+
+
+def _table(tone: Floats) -> Frame:
+    """(256, 256, 4) uint8, by map value and luma."""
+    planes = _DOWN @ (np.maximum(tone[:MAP_PLANE] * _SCALES + _BIASES, 0) @ _ACROSS)
+    return cv2.merge([cv2.convertScaleAbs(plane) for plane in planes])

@@ -1,0 +1,59 @@
+"""How the picture moved since the last frame, and that frame's planes moved into place."""
+
+import cv2
+import numpy as np
+
+from damenet.core.frames import Floats, Frame
+from damenet.core.planes import LUMA_PLANES, Planes, pack_luma, unpack_luma
+
+FLOW_STEP = 4
+"""The flow has one vector for each 4x4 pixels."""
+_OPENING = np.ones((3, 3), np.uint8)  # 12 px of the frame
+_SMOOTHING = 2.0
+_LEAST_SIDE = 16  # of a picture that DIS takes
+
+
+def guide(planes: Planes) -> Frame:
+    """The small grey picture in which motion is found. Keep it for the next frame.
+
+    Flow locks on to falling snow over sea and sky, so small bright things are taken out.
+    """
+    grey = cv2.addWeighted(planes[0], 0.5, planes[3], 0.5, 0)
+    small = cv2.resize(grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return cv2.morphologyEx(small, cv2.MORPH_OPEN, _OPENING)
+
+
+def find_flow(now: Frame, earlier: Frame) -> Floats:
+    """From two guides, (H/4, W/4, 2): the x and y, in frame pixels, to where each place was."""
+    if min(now.shape) < _LEAST_SIDE:
+        return np.zeros((*now.shape, 2), np.float32)
+    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
+    search.setFinestScale(0)
+    search.setPatchStride(6)
+    flow = search.calc(now, earlier, None)  # type: ignore[call-overload]
+    return cv2.GaussianBlur(flow, (0, 0), _SMOOTHING) * np.float32(FLOW_STEP)
+
+
+def moved(last_output: Planes, last_input: Planes, flow: Floats) -> tuple[Planes, Planes]:
+    """All six planes of the output, and the four luma planes of the input, where they now are."""
+    height, width = last_output.shape[1:]
+    output, seen = np.empty_like(last_output), np.empty_like(last_input[:LUMA_PLANES])
+    places = _places(flow, 2 * height, 2 * width)
+    # The output is moved again at every frame, and a linear filter would add up to a blur.
+    pack_luma(_sampled(unpack_luma(last_output), places, cv2.INTER_CUBIC), output)
+    pack_luma(_sampled(unpack_luma(last_input), places, cv2.INTER_LINEAR), seen)
+    places = _places(flow * np.float32(0.5), height, width)
+    for index in range(LUMA_PLANES, len(output)):
+        output[index] = _sampled(last_output[index], places, cv2.INTER_LINEAR)
+    return output, seen
+
+
+def _places(flow: Floats, height: int, width: int) -> tuple[Floats, Floats]:
+    across, down = (cv2.resize(part, (width, height)) for part in cv2.split(flow))
+    across += np.arange(width, dtype=np.float32)
+    down += np.arange(height, dtype=np.float32)[:, None]
+    return across, down
+
+
+def _sampled(plane: Frame, places: tuple[Floats, Floats], method: int) -> Frame:
+    return cv2.remap(plane, *places, method, borderMode=cv2.BORDER_REPLICATE)

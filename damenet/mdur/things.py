@@ -1,0 +1,78 @@
+"""Small things that a restorer must keep: people, vehicles, torches, wires and lettering."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from damenet.core.frames import Floats
+from damenet.mdur import weather
+
+_LETTERS = list("ABCDEHKLMNPRSTm0123456789  .:%-")
+_ORANGE = (0.05, 0.45, 1.0)
+
+
+class Layer(NamedTuple):
+    """Something flat and of one colour."""
+
+    opacity: Floats
+    """(H, W) in [0, 1]."""
+    colour_bgr: Floats
+
+
+def any_things(size_hw: tuple[int, int], rng: Generator) -> Layer:
+    """Some look just like flakes or streaks, so that only their motion tells them from weather."""
+    kind = rng.random()
+    if kind < 0.5:
+        return Layer(_figures(size_hw, rng), _clothing(rng))
+    if kind < 0.7:
+        return Layer(_wires(size_hw, rng), np.full(3, rng.choice([0.05, 0.8, 0.9, 1, 1])))
+    falling = weather.snow if kind < 0.88 else weather.rain
+    black = np.zeros((*size_hw, 3), np.float32)
+    return Layer(falling(black, rng, rng.random() < 0.4)[0][..., 0].copy(), np.ones(3))
+
+
+def lettering(size_hw: tuple[int, int], rng: Generator, lines: int = 1) -> Layer:
+    """A camera's overlay."""
+    ink = np.zeros(size_hw, np.uint8)
+    scale, thickness = rng.uniform(0.35, 0.8), int(rng.choice([1, 1, 2]))
+    for _ in range(lines):
+        corner = int(rng.uniform(-0.1, 0.5) * size_hw[1]), int(rng.integers(size_hw[0]))
+        text = "".join(rng.choice(_LETTERS, rng.integers(4, 40)))
+        cv2.putText(ink, text, corner, cv2.FONT_HERSHEY_SIMPLEX, scale, 255, thickness, cv2.LINE_AA)
+    colour = np.array([(1, 1, 1), (1, 1, 1), (0, 1, 0), (0, 1, 1), (0, 0, 0)][rng.integers(5)])
+    return Layer(ink / np.float32(255), colour)
+
+
+def _clothing(rng: Generator) -> Floats:
+    kind = rng.random()
+    if kind < 0.6:
+        return np.minimum(rng.uniform(0.82, 1.02) + rng.normal(0, 0.015, 3), 1)
+    return np.array(_ORANGE) * rng.uniform(0.8, 1) if kind < 0.8 else rng.random(3) ** 2
+
+
+def _figures(size_hw: tuple[int, int], rng: Generator) -> Floats:
+    ink = np.zeros(size_hw, np.uint8)
+    for _ in range(1 + rng.poisson(size_hw[0] * size_hw[1] / 3000)):
+        x, y = int(rng.integers(size_hw[1])), int(rng.integers(size_hw[0]))
+        tall = int(rng.integers(3, 14))
+        wide, kind = max(1, round(tall * rng.uniform(0.25, 1))), rng.random()
+        if kind < 0.3:
+            cv2.rectangle(ink, (x, y), (x + wide - 1, y + tall - 1), 255, -1)
+        elif kind < 0.5:  # a torch
+            cv2.circle(ink, (x, y), int(rng.integers(1, 4)), 255, -1, cv2.LINE_AA)
+        else:
+            angle = rng.choice([0, rng.uniform(0, 180)])
+            cv2.ellipse(ink, ((x, y), (wide, tall), angle), 255, -1, cv2.LINE_AA)
+    return cv2.GaussianBlur(ink / np.float32(255), (5, 5), rng.uniform(0.1, 0.8))
+
+
+def _wires(size_hw: tuple[int, int], rng: Generator) -> Floats:
+    ink = np.zeros(size_hw, np.uint8)
+    for _ in range(rng.integers(1, 4)):
+        middle, angle = rng.uniform(0.2, 0.8, 2) * size_hw[::-1], rng.uniform(0, np.pi)
+        half = max(size_hw) * np.array([np.cos(angle), np.sin(angle)])
+        ends = np.array([middle - half, middle + half]).round().astype(int).tolist()
+        cv2.line(ink, *ends, 255, 1, cv2.LINE_AA if rng.random() < 0.6 else cv2.LINE_8)
+    return ink / np.float32(255)

@@ -1,0 +1,148 @@
+"""The video restorer: a small CDMM that also sees the frames before, moved into place.
+
+It works on 4:2:0 planes, before the tone curve. Its memory then does not change when the curve
+does, and rain is taken off the haze that it lies on. It reads the mask but not the perceiver's
+embedding, through which a factor that was switched off would still be removed.
+"""
+
+from collections.abc import Collection
+
+import torch
+import torch.nn.functional as F
+from damenet.configs.training import Ablation, RestorerConfig, VideoConfig
+from damenet.train.models.backbone import Block
+from damenet.train.models.layers import Resample, rectified, zeroed
+from damenet.train.models.moe import Gate
+from damenet.train.models.tensors import MID_GREY, per_channel, spatial_mean
+from damenet.train.models.tokens import Condition, TokenEncoder
+from torch import Tensor, nn
+
+from damenet.core.factors import FACTORS, SPATIAL_FACTORS
+from damenet.core.planes import LUMA_PLANES
+
+SIZE_MULTIPLE = 32
+_PLANES = 6
+_INPUTS = 2 * _PLANES + LUMA_PLANES
+_SPATIAL = [FACTORS.index(factor) for factor in SPATIAL_FACTORS]
+
+
+def thumbnail_level(thumbnail: Tensor) -> Tensor:
+    """(B, 1): the frame's mean brightness."""
+    return spatial_mean(thumbnail).mean(1, keepdim=True)
+
+
+class _Stem(nn.Module):
+    """One convolution, held as if it read detail and differences, which export folds away."""
+
+    mix: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.plain = nn.Conv2d(_INPUTS, width, 3)
+        signs = torch.tensor([[1.0, 1], [1, -1]])
+        mix = 5 * torch.eye(_INPUTS)
+        mix[:4, :4] = torch.kron(signs, signs) * torch.tensor([0.4, 3, 3, 3])[:, None]
+        mix[_PLANES : 2 * _PLANES, :_PLANES] = -5 * torch.eye(_PLANES)
+        mix[2 * _PLANES :, :LUMA_PLANES] = -5 * torch.eye(LUMA_PLANES)
+        self.register_buffer("mix", mix, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel = (self.plain.weight.permute(0, 2, 3, 1) @ self.mix).permute(0, 3, 1, 2)
+        return F.relu(F.conv2d(x, kernel, self.plain.bias, padding=1))
+
+
+class SpatialExperts(nn.Module):
+    """The five spatial experts and the base branch, as 3x3 convolutions where the detail is."""
+
+    def __init__(self, width: int, expert_width: int, token_width: int) -> None:
+        super().__init__()
+        self.expert_width = expert_width
+        self.gate = Gate(token_width, [SPATIAL_FACTORS], masked=True)
+        self.expand = rectified(width, (len(_SPATIAL) + 1) * expert_width)
+        self.project = nn.Conv2d((len(_SPATIAL) + 1) * expert_width, width, 1)
+
+    def forward(self, x: Tensor, g: Tensor, mask: Tensor) -> Tensor:
+        weights = F.pad(self.gate(g, mask)[:, _SPATIAL], (0, 1), value=1.0)
+        routing = weights[:, :, None].expand(-1, -1, self.expert_width)
+        return self.project(self.expand(x) * per_channel(routing))
+
+
+class VideoCDMM(nn.Module):
+    """Takes planes in [0, 1], of a frame whose sides are multiples of `SIZE_MULTIPLE`."""
+
+    is_luma: Tensor
+
+    def __init__(
+        self, config: VideoConfig, restorer: RestorerConfig, ablations: Collection[Ablation]
+    ) -> None:
+        super().__init__()
+        fine, width, tokens = config.fine_width, config.width, config.token_width
+        self.tokens = TokenEncoder(1, tokens, ablations)
+        self.stem = _Stem(fine)
+        self.down = rectified(fine, width, 2, 2)
+        self.gain = zeroed(nn.Linear(tokens, width))
+        self.near = rectified(width, width)
+        self.far = nn.Sequential(rectified(width, width, 2, 2), rectified(width, width))
+        self.to_block = Resample(width, width, 2)
+        layout = {"stage_widths": (width,) * 5, "stage_windows": (2,) * 5, "token_width": tokens}
+        self.block = Block(restorer.model_copy(update=layout), 0, False, ablations)
+        self.from_block, self.from_far = Resample(width, width, 0.5), Resample(width, width, 0.5)
+        self.experts = SpatialExperts(width, config.expert_width, tokens)
+        self.up = nn.Conv2d(width, 4 * fine, 1)
+        self.skip_gain = zeroed(nn.Linear(tokens, fine))
+        self.head = zeroed(nn.Conv2d(fine, 2 * _PLANES, 3, padding=1))
+        is_luma = (torch.arange(_INPUTS) % _PLANES < LUMA_PLANES).float()
+        self.register_buffer("is_luma", is_luma, persistent=False)
+
+    def forward(
+        self,
+        planes: Tensor,
+        earlier_output: Tensor,
+        earlier_input: Tensor,
+        mask: Tensor,
+        level: Tensor,
+    ) -> Tensor:
+        """(B, 6, H/2, W/2), not yet clamped. With no history, pass the frame's own planes."""
+        gain = (0.35 / (level + 0.04)).clamp(1, 4)  # a night then has the range of a day
+        g = self.tokens(Condition(mask, mask, gain.log()))
+        centre = 0.5 + self.is_luma * (MID_GREY / gain - 0.5)
+        x = torch.cat([planes, earlier_output, earlier_input], 1)
+        x = x.contiguous(memory_format=torch.channels_last)
+        fine = self.stem((x - per_channel(centre)) * per_channel(gain))
+        near = self.near(self.down(fine) * (1 + per_channel(self.gain(g[:, 0]))))
+        far = self.far(near)
+        far = far + self.from_block(self.block(self.to_block(far), g[:, 2], mask))
+        x = near + self.from_far(far)
+        x = x + self.experts(x, g[:, 3], mask)
+        skip = fine * (1 + per_channel(self.skip_gain(g[:, 4])))
+        shares, residual = self.head(F.relu(F.pixel_shuffle(self.up(x), 2) + skip)).split(
+            _PLANES, 1
+        )
+        remembered = (shares - 1).sigmoid() * (earlier_output - planes)
+        return planes + remembered + residual * per_channel(0.05 / gain)
+
+
+def moved(last_output: Tensor, last_input: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+    """`core.motion.moved`, for float planes and a `flow` of (B, H/4, W/4, 2)."""
+    flow = flow.permute(0, 3, 1, 2)
+    output, seen = (F.pixel_shuffle(x[:, :LUMA_PLANES], 2) for x in (last_output, last_input))
+    chroma = last_output[:, LUMA_PLANES:]
+    fine = _places(F.interpolate(flow, scale_factor=4.0, mode="bilinear"))
+    coarse = _places(F.interpolate(flow * 0.5, scale_factor=2.0, mode="bilinear"))
+
+    def sampled(x: Tensor, places: Tensor, mode: str) -> Tensor:
+        return F.grid_sample(x, places, mode, "border", align_corners=False)
+
+    output = F.pixel_unshuffle(sampled(output, fine, "bicubic"), 2)
+    return (
+        torch.cat([output, sampled(chroma, coarse, "bilinear")], 1),
+        F.pixel_unshuffle(sampled(seen, fine, "bilinear"), 2),
+    )
+
+
+def _places(flow: Tensor) -> Tensor:
+    """(B, H, W, 2) from -1 to 1. These need FP32: in FP16 they are a third of a pixel off."""
+    height, width = flow.shape[2:]
+    across = flow[:, 0] + torch.arange(width, device=flow.device)
+    down = flow[:, 1] + torch.arange(height, device=flow.device)[:, None]
+    return torch.stack([(2 * across + 1) / width - 1, (2 * down + 1) / height - 1], 3)

@@ -1,0 +1,125 @@
+"""Stage I, which trains the perceiver on aligned views."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from damenet.train import losses
+from damenet.train.data.batches import Batch, Batches, Sample
+from damenet.train.data.scenes import cut_frame, punchy
+from damenet.train.models.damenet import DameNet
+from damenet.train.models.tensors import from_frames
+from damenet.train.stages.objective import Objective, Outcome, perceive
+from numpy.random import Generator
+
+from damenet.core import views
+from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
+from damenet.core.frames import Frame
+from damenet.mdur import scenery
+from damenet.mdur.camera import to_floats, to_frame
+from damenet.mdur.degrade import STRENGTHS, Degraded, degrade
+from damenet.mdur.fields import veil
+from damenet.mdur.tasks import CLEAN, MIXES, Task, task_label
+from damenet.mdur.things import lettering
+
+_LIGHT_STRENGTHS = [STRENGTHS.index(name) for name in ("haze", "airlight", "gain", "gamma")]
+_SUNLIT_SHARE = 0.08  # bright with deep shadows: easily mistaken for over-exposure
+_UNPAIRED_SHARE, _OVERLAY_SHARE, _BLANK_SHARE = 0.4, 0.25, 0.03  # each of `data.camera_share`
+
+
+class PerceiverBatches(Batches):
+    """Aligned views: one scene and one set of windows under several tasks."""
+
+    size_shares = (0.14, 0.3, 0.24, 0.17, 0.15)
+
+    def sample(self, position: int, rng: Generator) -> Sample:
+        perceiver, stage = self.config.perceiver, self.config.stage1
+        clean, real = self._scene(position, rng)
+        size_hw = (perceiver.crop_size, perceiver.crop_size)
+        windows = [
+            views.random_window(clean.shape, size_hw, rng, 8) for _ in range(stage.crop_count)
+        ]
+        tasks = self.draw_tasks(stage.views, rng)
+        if real:
+            tasks = [self._with(real, task) for task in tasks]
+        degraded = [self._view(clean, task, real, rng) for task in tasks]
+        frames = [view.frame for view in degraded]
+        if self._chance(_BLANK_SHARE, rng):  # a screen with no picture has nothing to restore
+            colours = rng.integers(0, 256, (len(tasks), 3)) * rng.integers(0, 2, (len(tasks), 1))
+            frames = [np.full_like(clean, colour) for colour in colours]
+            tasks = [CLEAN] * len(tasks)
+        if self._chance(_OVERLAY_SHARE, rng):
+            text = lettering(clean.shape[:2], rng, int(rng.integers(1, 12)))
+            frames = [to_frame(veil(to_floats(frame), *text)) for frame in frames]
+        return {
+            "crops": np.array([[frame[window] for window in windows] for frame in frames]),
+            "thumbnail": np.array([views.thumbnail(f, perceiver.thumbnail_size) for f in frames]),
+            "label": np.array([task_label(task) for task in tasks]),
+            "mix": np.array([MIXES.index(task) for task in tasks]),
+            "strengths": np.array([view.strengths for view in degraded]),
+        }
+
+    def _chance(self, share: float, rng: Generator) -> bool:
+        share *= self.config.data.camera_share
+        return share > 0 and rng.random() < share
+
+    def _scene(self, position: int, rng: Generator) -> tuple[Frame, str | None]:
+        """A frame, and the factor that it really has, if it is one of the unpaired photos."""
+        data = self.config.data
+        if self.unpaired and self._chance(_UNPAIRED_SHARE, rng):
+            factor = list(self.unpaired)[rng.integers(len(self.unpaired))]
+            photo = self.unpaired[factor].draw(position // 8, rng)
+            return cut_frame(photo, data.frame_hw, rng, data.vary_scenes, 1.0, False), factor
+        clean = self.clean_frame(position, rng)
+        if data.vary_scenes and rng.random() < _SUNLIT_SHARE:
+            clean = punchy(clean, rng.uniform(1, 3.5), rng)
+        return clean, None
+
+    def _with(self, real: str, task: Task) -> Task:
+        joined = tuple(f for f in FACTORS if f == real or (f in task and f in SPATIAL_FACTORS))
+        return joined if joined in self.tasks else (real,)
+
+    def _view(self, scene: Frame, task: Task, real: str | None, rng: Generator) -> Degraded:
+        lit = [factor for factor in task if factor in GLOBAL_FACTORS]
+        if not real and lit in (["haze"], ["low_light"]) and self._chance(1.0, rng):
+            x, real = to_floats(scene), lit[0]
+            scene = to_frame(scenery.fog(x, rng)[0] if real == "haze" else scenery.night(x, rng))
+        if real == "low_light":
+            scene = to_frame(scenery.darker(to_floats(scene), rng))
+        view = degrade(scene, tuple(f for f in task if f != real), rng, self.config.data.wide_share)
+        if real:
+            view.strengths[_LIGHT_STRENGTHS] = np.nan
+        return view
+
+
+class PerceiverObjective(Objective):
+    """Stage I: equation 7, plus a regression of each factor's strength."""
+
+    name = "perceiver"
+    batches = PerceiverBatches
+
+    def __init__(self, model: DameNet) -> None:
+        super().__init__()
+        self.settings = self.stage = model.config.stage1
+        self.perceiver, self.prompts = model.perceiver, model.prompts
+        self.to_prompts, self.to_strengths = model.to_prompts, model.to_strengths
+
+    def forward(self, batch: Batch) -> Outcome:
+        thumbnail = from_frames(batch["thumbnail"].flatten(0, 1))
+        percept = perceive(self.perceiver, batch["crops"].flatten(0, 1), thumbnail)
+        labels = batch["label"].flatten(0, 1)
+        images = self.to_prompts(percept.embedding).unflatten(0, batch["mix"].shape)
+        align = losses.alignment_loss(images, self.prompts[batch["mix"]], batch["label"])
+        classify = F.binary_cross_entropy_with_logits(percept.logits, labels)
+        strengths = self.to_strengths(percept.embedding)
+        known = batch["strengths"].flatten(0, 1)  # NaN where the light is a camera's own
+        known = torch.where(known.isnan(), strengths.detach(), known)
+        strength = F.smooth_l1_loss(strengths, known, beta=0.2)
+        loss = (
+            self.stage.align_weight * align
+            + self.stage.classify_weight * classify
+            + self.stage.strength_weight * strength
+        )
+        exact = ((percept.scores >= 0.5) == labels[:, :-1].bool()).all(1).float().mean()
+        return Outcome(
+            loss, {"exact": exact, "bce": classify, "align": align, "strength": strength}
+        )

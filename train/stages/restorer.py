@@ -1,0 +1,187 @@
+"""Stage II, which trains the photo restorer behind the frozen perceiver."""
+
+import math
+
+import cv2
+import numpy as np
+import torch
+import torch.nn.functional as F
+from damenet.configs.training import TrainConfig
+from damenet.train import losses
+from damenet.train.data.batches import Batch, Batches, Sample
+from damenet.train.models.base import apply_tone, low_pass
+from damenet.train.models.damenet import DameNet
+from damenet.train.models.edge.spectrum import RADIUS, inside_border
+from damenet.train.models.tensors import from_frames
+from damenet.train.models.tokens import Condition
+from damenet.train.stages.objective import Objective, Outcome, perceive
+from numpy.random import Generator
+from torch import Tensor
+
+from damenet.core import views
+from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
+from damenet.core.frames import Floats, Frame
+from damenet.mdur.camera import jpeg, to_floats, to_frame
+from damenet.mdur.degrade import degrade, plan
+from damenet.mdur.tasks import CLEAN, Task, task_mask
+
+
+def is_bordered(config: TrainConfig) -> bool:
+    """Whether the restorer's crops bring a border for the frame filter to read."""
+    return bool(config.restorer.frame_filter) and "no_dual_branch" not in config.ablations
+
+
+class RestorerBatches(Batches):
+    """Small crops to restore, with the views that the perceiver takes of the whole frame."""
+
+    size_shares = (0.02, 0.4, 0.27, 0.15, 0.16)
+
+    @property
+    def side(self) -> int:
+        return self.config.stage2.crop_size + (2 * RADIUS if is_bordered(self.config) else 0)
+
+    def __getitem__(self, step: int) -> Batch:
+        """Each scene's crops follow one another, along the first axis."""
+        batch = super().__getitem__(step)
+        return batch | {key: batch[key].flatten(0, 1) for key in ("degraded", "clean", "window")}
+
+    def weight(self, task: Task) -> float:
+        return math.prod(self.config.data.emphasis.get(factor, 1.0) for factor in task)
+
+    def sample(self, position: int, rng: Generator) -> Sample:
+        perceiver, count = self.config.perceiver, self.config.stage2.crops
+        degraded, clean, task, lit = self._frames(position, rng)
+        cuts = [
+            views.random_window(clean.shape, (self.side, self.side), rng, 8) for _ in range(count)
+        ]
+        corners = np.array(
+            [[down.start, across.start, down.stop, across.stop] for down, across in cuts]
+        )
+        predict = task is not None and rng.random() < self.config.stage2.predicted_masks
+        return {
+            "degraded": np.array([degraded[cut] for cut in cuts]),
+            "clean": np.array([clean[cut] for cut in cuts]),
+            "window": (corners / (2 * clean.shape[:2])).astype(np.float32),
+            "crops": views.crops(degraded, perceiver.crop_size, self.config.stage2.perceiver_crops),
+            "thumbnail": views.thumbnail(degraded, perceiver.thumbnail_size),
+            "clean_thumbnail": views.thumbnail(clean, perceiver.thumbnail_size),
+            "mask": task_mask(task or CLEAN),
+            "predict": np.array(task is None or (predict and not lit)),
+            "overload": self._overload(task, rng),
+            "lit": np.array(lit),
+        }
+
+    def _frames(self, position: int, rng: Generator) -> tuple[Frame, Frame, Task | None, bool]:
+        """Input, target and mask, and whether the target still has the input's light."""
+        pairs, data = self.material.pairs, self.config.data
+        if pairs and (not self.material.photos or rng.random() < data.pair_share):
+            pair = pairs[int(rng.integers(len(pairs)))]
+            degraded, clean = (self._big_enough(frame) for frame in pair.read())
+            return degraded, clean, pair.task, False
+        clean = self._big_enough(self.clean_frame(position, rng))
+        (task,) = self.draw_tasks(1, rng)
+        if self.config.restorer.curve == "table" and self.config.stage2.hold_base:
+            return (*self._with_twin(clean, task, rng), True)
+        return degrade(clean, task, rng, data.wide_share).frame, clean, task, False
+
+    def _with_twin(self, clean: Frame, task: Task, rng: Generator) -> tuple[Frame, Frame, Task]:
+        """The twin keeps the global factors, and now and then one that the mask leaves out.
+
+        The light is the curve's business. Trained against the clean picture, the backbone would
+        undo the curve's bounds.
+        """
+        wide_share = self.config.data.wide_share
+        removed = [factor for factor in task if factor in SPATIAL_FACTORS]
+        if removed and rng.random() < self.config.stage2.kept_share:
+            removed.pop(rng.integers(len(removed)))
+        seen = twin = to_floats(clean)
+        for step in plan(task, rng, wide_share):
+            alike, seen = twin is seen, step(seen)
+            if step.factor not in removed:
+                twin = seen if alike else step(twin)
+        frame = to_frame(seen)
+        if removed and "artifact" not in task and rng.random() < 0.4 * wide_share:
+            frame = jpeg(frame, int(rng.integers(65, 96)))  # real weather arrives compressed
+        named = {*removed, *(factor for factor in task if factor in GLOBAL_FACTORS)}
+        if rng.random() < self.config.stage2.predicted_masks / 2:  # a false alarm
+            named |= {rng.choice(FACTORS)} - set(task)
+        return frame, to_frame(twin), tuple(factor for factor in FACTORS if factor in named)
+
+    def _big_enough(self, frame: Frame) -> Frame:
+        below, right = (max(0, self.side - side) for side in frame.shape[:2])
+        return cv2.copyMakeBorder(frame, 0, below, 0, right, cv2.BORDER_REFLECT)
+
+    def _overload(self, task: Task | None, rng: Generator) -> Floats:
+        """(8,): the false global bit that a rain-only or snow-only sample sometimes gets."""
+        chance = (
+            0 if "no_mask_overload" in self.config.ablations else self.config.stage2.mask_overload
+        )
+        drawn, factor = rng.random(), GLOBAL_FACTORS[rng.integers(len(GLOBAL_FACTORS))]
+        return task_mask([factor] if task in (("rain",), ("snow",)) and drawn < chance else [])
+
+
+class RestorerObjective(Objective):
+    """Stage II, behind the frozen perceiver."""
+
+    name = "restorer"
+    batches = RestorerBatches
+
+    def __init__(self, model: DameNet) -> None:
+        super().__init__()
+        self.settings = self.stage = model.config.stage2
+        self.restorer = model.restorer
+        self.frozen = (model.perceiver.eval(),)  # in a tuple, train() and the optimiser pass it by
+        for part in (self.restorer.tone, self.restorer.filter):
+            if part:
+                part.requires_grad_(not self.stage.hold_base)
+        self.bordered = is_bordered(model.config)
+        ablations = model.config.ablations
+        self.pixel_loss = F.l1_loss if self.stage.pixel_loss == "l1" else losses.log_mse_loss
+        self.weights = {
+            "pixel": 1.0,
+            "frequency": 0.0 if "no_frequency_loss" in ablations else self.stage.frequency_weight,
+            "base": 0.0 if "no_guided_filter_loss" in ablations else self.stage.base_weight,
+            "overview": self.stage.overview_weight,
+        }
+
+    def forward(self, batch: Batch) -> Outcome:
+        degraded, clean, thumbnail = (
+            from_frames(batch[k]) for k in ("degraded", "clean", "thumbnail")
+        )
+        condition = self._condition(batch, thumbnail)
+        restored, base, tone = self.restorer(
+            degraded, condition, thumbnail, batch["window"], bordered=self.bordered
+        )
+        if tone is not None and batch["lit"].any():
+            each = len(clean) // len(tone)
+            lit = apply_tone(clean, tone.repeat_interleave(each, 0), batch["window"]).clamp(0, 1)
+            clean = torch.where(batch["lit"].repeat_interleave(each).view(-1, 1, 1, 1), lit, clean)
+        if self.bordered:
+            degraded, clean = inside_border(degraded), inside_border(clean)
+        terms = {
+            "pixel": self.pixel_loss(restored, clean),
+            "frequency": losses.frequency_loss(restored, clean),
+        }
+        if base is not None and not (self.stage.hold_base and tone is not None):
+            # A tone curve passes fine detail through, so only its low frequencies are compared.
+            coarse = base if tone is None else low_pass(base)
+            terms["base"] = F.l1_loss(coarse, losses.guided_filter(clean))
+        if tone is not None and not self.stage.hold_base:
+            whole = apply_tone(thumbnail, tone), from_frames(batch["clean_thumbnail"])
+            terms["overview"] = self.pixel_loss(
+                F.avg_pool2d(whole[0], 4), F.avg_pool2d(whole[1], 4)
+            )
+        loss = torch.stack([self.weights[name] * term for name, term in terms.items()]).sum()
+        shown = restored.detach().clamp(0, 1)
+        figures = {"gain_db": losses.gain_db(degraded, shown, clean), **terms}
+        return Outcome(loss, figures, torch.cat([degraded, shown, clean], 3))
+
+    @torch.no_grad()
+    def _condition(self, batch: Batch, thumbnail: Tensor) -> Condition:
+        percept = perceive(self.frozen[0], batch["crops"], thumbnail)
+        mask = torch.where(
+            batch["predict"][:, None], (percept.scores >= 0.5).float(), batch["mask"]
+        )
+        overload = batch["overload"]
+        mask, scores = mask.maximum(overload), percept.scores.maximum(overload)
+        return Condition(mask, scores, percept.embedding, percept.spectrum)

@@ -1,0 +1,160 @@
+"""The stage that trains the tone curve alone. Its batches, a thumbnail's size, cost very little."""
+
+from functools import cache
+
+import cv2
+import numpy as np
+import torch
+from damenet.train import losses
+from damenet.train.data.batches import Batch, Batches, PhotoPool, Sample, mask_with_errors
+from damenet.train.data.scenes import graded
+from damenet.train.models.base import apply_tone
+from damenet.train.models.damenet import DameNet
+from damenet.train.models.tensors import from_frames, luma
+from damenet.train.models.tokens import Condition
+from damenet.train.stages.objective import Objective, Outcome
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from damenet.core import views
+from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
+from damenet.core.frames import Floats, Frame
+from damenet.mdur import scenery
+from damenet.mdur.camera import to_floats, to_frame
+from damenet.mdur.degrade import Step, plan
+from damenet.mdur.tasks import Task, task_mask
+
+_TONE_FLOOR = 3e-4  # about the squared error that the spatial factors leave
+_FALSE_ALARMS = 0.14
+_SHUFFLES = 16
+
+
+class ThumbnailPool(PhotoPool):
+    size, uses = 400, 64
+
+    def shrunk(self, photo: Frame) -> Frame:
+        return views.thumbnail(photo, 320)
+
+
+class OverviewBatches(Batches):
+    """A thumbnail under every factor of a task, its twin under the global ones, and the scene."""
+
+    size_shares = (0.02, 0.32, 0.33, 0.18, 0.15)
+    pool_kind = ThumbnailPool
+
+    def weight(self, task: Task) -> float:
+        lit = sum(factor in GLOBAL_FACTORS for factor in task)
+        return (1e-3, 1.0, 2.5)[lit] * (1.0 if "low_light" in task else 1.3)
+
+    def sample(self, position: int, rng: Generator) -> Sample:
+        data = self.config.data
+        (task,) = self.draw_tasks(1, rng)
+        count = 3 if "blur" in task else 1
+        if data.camera_share and rng.random() < _FALSE_ALARMS:  # the curve must stay the identity
+            task = tuple(factor for factor in task if factor in SPATIAL_FACTORS)
+        mask = mask_with_errors(task, GLOBAL_FACTORS, rng)
+        lit = [factor for factor in task if factor in GLOBAL_FACTORS]
+        if lit in (["haze"], ["low_light"]) and rng.random() < data.camera_share:
+            mask = task_mask(task)
+            scene, wanted = self._from_a_camera(position, lit[0], rng)
+            seen, task = [scene], tuple(factor for factor in task if factor in SPATIAL_FACTORS)
+        else:
+            photo = self.pool.draw(position, rng)
+            seen = [to_floats(x) for x in self._neighbours(photo, count, rng, data.vary_scenes)]
+            wanted = seen[0]
+        twin = seen[0]
+        for step in plan(task, rng, data.wide_share):
+            if step.factor not in GLOBAL_FACTORS:
+                seen = _as_picked(step, seen, rng)
+                continue
+            alike = twin is seen[0]
+            seen = [step(x) for x in seen]
+            twin = seen[0] if alike else step(twin)
+            if data.camera_share and not mask[FACTORS.index(step.factor)]:
+                wanted = step(wanted)  # what is switched off stays
+        pictures = [to_frame(x) for x in (seen[0], twin, wanted)]
+        if rng.random() < 0.2 * data.camera_share:  # an overlay, as its pixels are picked
+            pictures[0][rng.random(twin.shape[:2]) < rng.uniform(0.003, 0.05)] = 255
+        thumbnail, twin, wanted = pictures
+        return {
+            "thumbnail": thumbnail,
+            "twin": twin[1::3, 1::3].copy(),
+            "clean": wanted[1::3, 1::3].copy(),
+            "mask": mask,
+        }
+
+    def _from_a_camera(self, position: int, factor: str, rng: Generator) -> tuple[Floats, Floats]:
+        """Real fog or night, or one made as a camera would give it, and the picture wanted."""
+        real = factor in self.unpaired and rng.random() < (0.3 if factor == "haze" else 0.6)
+        photo = (self.unpaired[factor] if real else self.pool).draw(position, rng)
+        x = to_floats(self._neighbours(photo, 1, rng, False)[0])
+        if factor == "haze":
+            return (x, scenery.unveiled(x)) if real else scenery.fog(x, rng)
+        x = scenery.darker(x if real else scenery.night(x, rng), rng)
+        return x, scenery.lifted(x)
+
+    def _neighbours(self, photo: Frame, count: int, rng: Generator, vary: bool) -> list[Frame]:
+        """Thumbnails of one window of a photo, each picked a few pixels from the last."""
+        if vary and rng.random() < 0.3:
+            photo = cv2.rotate(photo, int(rng.integers(3)))
+        height, width = (len(photo) - count) * rng.uniform(0.4, 1) ** rng.uniform(0.6, 1, 2)
+        rows, columns = views.random_window(
+            (len(photo) - count,) * 2, (int(height), int(width)), rng
+        )
+        size = self.config.perceiver.thumbnail_size
+        picked = np.vstack(
+            [views.thumbnail(photo[i // 2 :, i % 2 :][rows, columns], size) for i in range(count)]
+        )
+        if rng.random() < 0.5:
+            picked = cv2.flip(picked, 1)
+        return np.split(graded(picked, rng) if vary else picked, count)
+
+
+def _as_picked(step: Step, neighbours: list[Floats], rng: Generator) -> list[Floats]:
+    """What a spatial factor does to pixels that were picked far apart from a whole frame."""
+    if step.factor == "blur":
+        return [np.mean(neighbours, 0)]
+    if step.factor == "artifact":
+        (x,) = neighbours  # enlarged, so that a block covers few of the picked pixels
+        return [step(cv2.resize(x, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST))[::2, ::2]]
+    return [_shuffled(step, x, rng) for x in neighbours]
+
+
+def _shuffled(step: Step, x: Floats, rng: Generator) -> Floats:
+    """The step on shuffled pixels, so that a streak or a flake covers no two neighbours."""
+    there, back = _shuffle(len(x), int(rng.integers(_SHUFFLES)))
+    shuffled = step(cv2.remap(x, there, np.empty(0), cv2.INTER_NEAREST))
+    return cv2.remap(shuffled, back, np.empty(0), cv2.INTER_NEAREST)
+
+
+@cache
+def _shuffle(size: int, seed: int) -> list[NDArray[np.int16]]:
+    """A map for `cv2.remap` that shuffles a square's pixels, and the one that undoes it."""
+    order = np.random.default_rng(seed).permutation(size * size)
+    orders = (each.reshape(size, size) for each in (order, order.argsort()))
+    return [np.dstack([each % size, each // size]).astype(np.int16) for each in orders]
+
+
+class ToneObjective(Objective):
+    """The curve is judged on the twin, so that it does not darken a frame to make up for rain."""
+
+    name, part = "restorer", "tone"
+    batches = OverviewBatches
+
+    def __init__(self, model: DameNet) -> None:
+        super().__init__()
+        assert model.config.tone_stage
+        assert model.restorer.tone
+        self.settings, self.tone = model.config.tone_stage, model.restorer.tone
+
+    def forward(self, batch: Batch) -> Outcome:
+        thumbnail, twin, clean = (from_frames(batch[k]) for k in ("thumbnail", "twin", "clean"))
+        mask = batch["mask"]
+        corrected = apply_tone(twin, self.tone(thumbnail, Condition(mask, mask, torch.empty(0))))
+        # Luma counts double, as in stage II.
+        before, after, target = (
+            torch.cat([x, 6**0.5 * luma(x)], 1) for x in (twin, corrected, clean)
+        )
+        gain_db = losses.gain_db(before, after, target, 2.25 * _TONE_FLOOR)
+        picture = torch.cat([twin, corrected.detach().clamp(0, 1), clean], 3)
+        return Outcome(-gain_db / 4, {"gain_db": gain_db}, picture)

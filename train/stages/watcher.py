@@ -1,0 +1,62 @@
+"""The stage that trains the perceiver's watcher alone, on pairs of frames."""
+
+import numpy as np
+import torch.nn.functional as F
+from damenet.train.data.batches import Batch, Sample
+from damenet.train.data.flights import FlightBatches
+from damenet.train.models.damenet import DameNet
+from damenet.train.models.edge.watcher import WATCHED
+from damenet.train.models.tensors import from_frames
+from damenet.train.stages.objective import Objective, Outcome
+from numpy.random import Generator
+
+from damenet.core import views
+from damenet.mdur.camera import h264_clip, to_frame
+from damenet.mdur.clips import ClipWeather
+from damenet.mdur.tasks import Task, task_mask
+
+
+class WatcherBatches(FlightBatches):
+    """Each flight twice: under a task with rain or snow, and under one without."""
+
+    size_shares = (0.22, 0.45, 0.18, 0.08, 0.07)
+
+    def sample(self, position: int, rng: Generator) -> Sample:
+        size, wide_share = self.config.perceiver.crop_size, self.config.data.wide_share
+        size_hw = (size + 16, 2 * size + 32)
+        flight = self.flight(position, size_hw, 2, rng, 8)
+        dry, wet = (self._dry_task(rng) for _ in range(2))
+        tasks = [dry, (WATCHED[rng.integers(len(WATCHED))], *wet)]
+        changes = []
+        for task in tasks:
+            conditions = ClipWeather(task, size_hw, rng, min(1.0, 1.7 * wide_share))
+            frames = [to_frame(conditions.with_twin(x, i)[0]) for i, x in enumerate(flight.frames)]
+            if rng.random() < 0.4:
+                frames = h264_clip(frames, int(rng.integers(18, 33)))
+            changes.append(views.changes(frames[1], frames[0], size, 2))
+        labels = [task_mask(task)[: len(WATCHED)] for task in tasks]
+        return {"changes": np.array(changes), "label": np.array(labels)}
+
+    def weight(self, task: Task) -> float:
+        return 1e-9 if set(task) & set(WATCHED) else 1.0
+
+    def _dry_task(self, rng: Generator) -> Task:
+        return tuple(factor for factor in self.draw_tasks(1, rng)[0] if factor not in WATCHED)
+
+
+class WatcherObjective(Objective):
+    name, part = "perceiver", "watcher"
+    batches = WatcherBatches
+
+    def __init__(self, model: DameNet) -> None:
+        super().__init__()
+        assert model.config.watcher_stage
+        assert model.perceiver.watcher
+        self.settings, self.watcher = model.config.watcher_stage, model.perceiver.watcher
+
+    def forward(self, batch: Batch) -> Outcome:
+        changes, labels = batch["changes"].flatten(0, 1), batch["label"].flatten(0, 1)
+        logits = self.watcher(from_frames(changes.flatten(0, 1)).unflatten(0, changes.shape[:2]))
+        loss = F.binary_cross_entropy_with_logits(logits, labels)
+        exact = ((logits > 0) == labels.bool()).all(1).float().mean()
+        return Outcome(loss, {"exact": exact, "bce": loss})
