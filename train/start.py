@@ -78,7 +78,8 @@ def _inherited(config: TrainConfig, init: Path) -> Checkpoint:
             f"{init} was trained with other values of {', '.join(perceiver)}: "
             "use its own --config, or leave out --init"
         )
-    restorer = [key for key in changed if key.startswith(("restorer.", "video."))]
+    shaping = ("restorer.", "video.") if saved.restorer.video else "restorer."
+    restorer = [key for key in changed if key.startswith(shaping)]
     restorer += sorted((set(saved.ablations) ^ set(config.ablations)) - _TRAINING_ABLATIONS)
     if restorer:
         config = config.model_copy(

@@ -12,7 +12,7 @@ from damenet.core.frames import Floats, Frame
 
 TABLE_SHAPE = (5, 16, 64)
 MAP_PLANE = 4
-TOP = 250 / 255
+TOP = 242 / 255
 """Colour gain stops where it would take a channel past this, so that nothing new is clipped."""
 
 _GAIN_STEPS = 32  # to a unit of colour gain

@@ -29,7 +29,7 @@ def find_flow(now: Frame, earlier: Frame) -> Floats:
         return np.zeros((*now.shape, 2), np.float32)
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     search.setFinestScale(0)
-    search.setPatchStride(6)
+    search.setPatchStride(4)
     flow = search.calc(now, earlier, None)  # type: ignore[call-overload]
     return cv2.GaussianBlur(flow, (0, 0), _SMOOTHING) * np.float32(FLOW_STEP)
 

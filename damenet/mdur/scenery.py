@@ -50,7 +50,7 @@ def night(x: Floats, rng: Generator) -> Floats:
 
 
 def darker(x: Floats, rng: Generator) -> Floats:
-    """A night from a cheaper camera: less exposed, its shadows compressed to a few tinted levels."""
+    """A night from a cheaper camera: less exposed, its shadows a few compressed, tinted levels."""
     gain = float(np.exp(rng.uniform(np.log(0.12), 0.3))) if rng.random() < 0.6 else 1.0
     x = np.clip(x * gain + rng.uniform(0, 0.012, 3).astype(np.float32), 0, 1)
     return to_floats(jpeg(to_frame(x), int(rng.integers(55, 95)))) if rng.random() < 0.4 else x

@@ -36,7 +36,9 @@ def test_moved_planes_lie_on_the_new_frame():
     output, seen = motion.moved(to_planes(EARLIER), to_planes(EARLIER), flow)
     inside = np.s_[:, 8:, :-8]
     assert np.array_equal(seen[inside], to_planes(NOW)[:4][inside])
-    assert np.abs(output[inside] - to_planes(NOW)[inside].astype(int)).mean() < 0.2
+    assert (
+        np.abs(output[inside] - to_planes(NOW)[inside].astype(int)).mean() < 0.3
+    )  # chroma moves by half pixels
 
 
 def test_a_crop_finds_its_ground_in_the_frame_before():

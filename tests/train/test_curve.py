@@ -79,7 +79,7 @@ def test_opencv_gives_the_picture_that_pytorch_does(scene):
     tone = any_tone(1, frame, "haze", spread=0.1)
     exact = to_frames(apply_tone(from_frames(torch.tensor(frame)[None]), tone))[0].numpy()
     quick = curve.apply_table(frame, tone[0].numpy())
-    assert psnr(quick, frame) < 35
+    assert psnr(quick, frame) < 38
     assert psnr(quick, exact) > 46
     assert np.abs(quick - exact.astype(int)).mean() < 1
 

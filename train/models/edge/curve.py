@@ -131,8 +131,12 @@ class TableEstimator(LightReader):
         rows = F.interpolate(thickness, picked.shape[2:], mode="bilinear")
         after = _looked_up(lit, picked, rows)
         least = (bound["dimmest_ratio"] * spatial_mean(picked)).minimum(bound["dimmest"])
-        lift = (least - spatial_mean(after)) / (spatial_mean(after * (1 - after)) + 0.01)
-        return lit + per_channel(lift.clamp(0, 0.9)) * lit * (1 - lit)
+        lift = (least - spatial_mean(after)) / (spatial_mean(_room(after)) + 0.01)
+        return lit + per_channel(lift.clamp(0, 0.9)) * _room(lit)
+
+
+def _room(lit: Tensor) -> Tensor:
+    return lit * (TOP - lit).clamp(min=0)
 
 
 def _looked_up(tables: Tensor, lumas: Tensor, rows: Tensor) -> Tensor:
@@ -156,5 +160,5 @@ def apply_table(x: Tensor, tone: Tensor, window: Tensor | None = None) -> Tensor
         lit, gain, offset = _looked_up(tables, grey, rows).split([1, 1, 3], 1)
         highest = blue.maximum(green).maximum(red)
         room = (highest.clamp(min=TOP) - lit).clamp(min=0)
-        gain = gain.minimum(room / (highest - grey).clamp(min=1 / 255))
+        gain = gain.minimum((room + 1 / 255) / (highest - grey + 1 / 255))
         return lit + gain * (x - grey) + offset
