@@ -170,7 +170,7 @@ class _VideoFile:
         """A camera's B-frames come out of order, and frames are counted as they are shown."""
         while self._unplaced and self._unplaced[0][0] <= pts:
             shown_pts, given_pts = heappop(self._unplaced)
-            time_s = round((shown_pts - self._muxer.start_pts) / TICKS_PER_S, 6)
+            time_s = round((shown_pts - self._first_pts) / TICKS_PER_S, 6)
             self._places.add(given_pts, Place(str(self.path), self._placed, time_s))
             self._placed += 1
 

@@ -11,6 +11,7 @@ from damenet.cli import stream as command
 from damenet.cli.main import main
 from tests.core.fakes import FakeBackend
 from tests.stream.rig import (
+    Peer,
     PretendCamera,
     RtspCamera,
     StreamProcess,
@@ -68,6 +69,20 @@ def camera(tmp_path):
     server = RtspCamera(tmp_path, write_video(tmp_path / "loop.mp4", frames, g="8", bf="0"))
     yield server
     server.kill()
+
+
+@pytest.fixture
+def peers(tmp_path):
+    """Makes a `Peer` of any kind, and kills it afterwards."""
+    made = []
+
+    def make(kind=Peer, *arguments):
+        made.append(kind(tmp_path, *arguments))
+        return made[-1]
+
+    yield make
+    for peer in made:
+        peer.kill()
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Videos to read, a camera on loopback, and `damenet stream` as a process."""
 
+import itertools
 import json
 import os
 import shutil
@@ -7,15 +8,20 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+from contextlib import ExitStack, suppress
 from fractions import Fraction
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
+from damenet.configs.stream import StreamConfig
 from damenet.runtime.capture import Capture
 from damenet.runtime.restorer import Result
+from damenet.runtime.sinks.outputs import Outputs
+from damenet.runtime.sinks.plan import plan_outputs
 from damenet.runtime.sources import Source
 
 from damenet.core.factors import FACTORS
@@ -38,10 +44,33 @@ def wait_until(condition, timeout_s=60):
     return value
 
 
+def take(source, count, wanted=lambda _: True, timeout_s=60):
+    """The next captures of a live source. It is closed if they never come."""
+    alarm = threading.Timer(timeout_s, source.close)
+    alarm.start()
+    try:
+        captures = list(itertools.islice(filter(wanted, source), count))
+    finally:
+        alarm.cancel()
+    assert len(captures) == count, source.problem
+    return captures
+
+
 def free_port(kind=socket.SOCK_STREAM):
     with socket.socket(socket.AF_INET, kind) as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def free_rtp_port():
+    """An even one, with the next free for RTCP."""
+    while True:
+        port = free_port(socket.SOCK_DGRAM) // 2 * 2
+        with ExitStack() as stack, suppress(OSError):
+            for each in (port, port + 1):
+                probe = stack.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+                probe.bind(("127.0.0.1", each))
+            return port
 
 
 def numbered_frame(number, size_wh=(96, 64)):
@@ -71,6 +100,15 @@ def write_video(path, frames, rate=30, pts=None, codec="libx264", **options):
     return path
 
 
+def write_loop(path, codec="h264", frames=None, **options):
+    """32 numbered frames as a camera codes them: a key every 8, and no B-frames."""
+    frames = frames or [numbered_frame(n) for n in range(32)]
+    options = {"g": "8", "bf": "0", "preset": "ultrafast"} | options
+    if codec == "h265":
+        options["x265-params"] = "log-level=none:open-gop=0:scenecut=0"
+    return write_video(path, frames, codec=codec.replace("h", "libx"), **options)
+
+
 def read_video(path):
     """The frames, their times, and the length that the file states."""
     with av.open(str(path)) as container:
@@ -82,6 +120,21 @@ def read_video(path):
 def read_lines(path):
     text = path.read_text() if path.exists() else ""
     return [json.loads(line) for line in text.splitlines(keepends=True) if line.endswith("\n")]
+
+
+def live_outputs(fps=30.0, source=None, **settings):
+    plan = plan_outputs(StreamConfig(**settings), True, None)
+    return Outputs(
+        plan, lambda result: result.frame, fps, True, settings.get("bitrate_kbps"), source
+    )
+
+
+def feed(outputs, times_s, frame_of=numbered_frame):
+    """At the encoders' pace, so that a busy machine drops nothing."""
+    for index, time_s in enumerate(times_s):
+        outputs.write(result_of(frame_of(index), index, 1.7e9 + time_s))
+        while any(each._items for each in outputs._encoders):
+            time.sleep(0.001)
 
 
 def ffmpeg(*arguments):
@@ -108,32 +161,22 @@ class PretendCamera(Source):
         self._closed = True
 
 
-class RtspCamera:
-    """MediaMTX on loopback, with FFmpeg publishing a clip to it over and over."""
+class Peer:
+    """Programs on loopback that can go away and come back."""
 
-    def __init__(self, folder, clip):
-        self.port, self._clip, self._processes = free_port(), clip, []
-        self.url = f"rtsp://pilot:{PASSWORD}@127.0.0.1:{self.port}/camera"
-        self._config = folder / "mediamtx.yml"
-        settings = {
-            **dict.fromkeys(["rtmp", "hls", "webrtc", "srt", "api", "metrics", "playback"], False),
-            "rtspAddress": f"127.0.0.1:{self.port}",
-            "rtspTransports": ["tcp"],
-            "authInternalUsers": [
-                {"user": "any", "permissions": [{"action": "publish"}]},
-                {"user": "pilot", "pass": PASSWORD, "permissions": [{"action": "read"}]},
-            ],
-            "paths": {"camera": {}},
-        }
-        self._config.write_text(json.dumps(settings))
+    def __init__(self, folder):
+        self._folder, self._processes = folder, []
 
-    def start(self):
-        self._spawn("mediamtx", self._config)
-        wait_until(self._is_listening)
-        self._spawn(
-            *("ffmpeg", "-nostdin", "-re", "-stream_loop", "-1", "-i", self._clip, "-c", "copy"),
-            *("-rtsp_transport", "tcp", "-f", "rtsp", f"rtsp://127.0.0.1:{self.port}/camera"),
-        )
+    def spawn(self, *command):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        command = list(map(str, command))
+        self._processes.append(subprocess.Popen(command, cwd=self._folder, **quiet))
+        return self._processes[-1]
+
+    def play(self, clip, *output, times=-1):
+        """FFmpeg sends `clip` as it is, at its own pace."""
+        loop = ("-stream_loop", -1 if times < 0 else times - 1)
+        return self.spawn("ffmpeg", "-nostdin", "-re", *loop, "-i", clip, "-c", "copy", *output)
 
     def stall(self):
         """Fall silent with every socket still open."""
@@ -145,13 +188,56 @@ class RtspCamera:
             process.wait()
         self._processes.clear()
 
-    def _spawn(self, *command):
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self._processes.append(subprocess.Popen(command, cwd=self._config.parent, **quiet))
+
+class MediaMtx(Peer):
+    """Anyone may publish to `camera`. All else takes the pilot's login."""
+
+    def __init__(self, folder, transport="tcp"):
+        super().__init__(folder)
+        self.port, self.srt_port = free_port(), free_port(socket.SOCK_DGRAM)
+        self.url = f"rtsp://pilot:{PASSWORD}@127.0.0.1:{self.port}/camera"
+        self.transport = transport
+        self._config = folder / f"mediamtx-{self.port}.yml"
+        rtp_port = free_rtp_port()
+        anything = [{"action": "read"}, {"action": "publish"}]
+        settings = {
+            **dict.fromkeys(["rtmp", "hls", "webrtc", "api", "metrics", "playback"], False),
+            "rtspAddress": f"127.0.0.1:{self.port}",
+            "rtspTransports": [transport],
+            "rtpAddress": f"127.0.0.1:{rtp_port}",
+            "rtcpAddress": f"127.0.0.1:{rtp_port + 1}",
+            "srtAddress": f"127.0.0.1:{self.srt_port}",
+            "authInternalUsers": [
+                {"user": "any", "permissions": [{"action": "publish", "path": "camera"}]},
+                {"user": "pilot", "pass": PASSWORD, "permissions": anything},
+            ],
+            "paths": {"camera": {}, "drone": {}},
+        }
+        self._config.write_text(json.dumps(settings))
+
+    def start(self):
+        self.spawn("mediamtx", self._config)
+        wait_until(self._is_listening)
+
+    def publish(self, clip, times=-1):
+        url = f"rtsp://127.0.0.1:{self.port}/camera"
+        return self.play(clip, "-rtsp_transport", self.transport, "-f", "rtsp", url, times=times)
 
     def _is_listening(self):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class RtspCamera(MediaMtx):
+    """MediaMTX, with FFmpeg publishing a clip to it over and over."""
+
+    def __init__(self, folder, clip, transport="tcp"):
+        super().__init__(folder, transport)
+        self._clip = clip
+
+    def start(self):
+        super().start()
+        self.publish(self._clip)
 
 
 class StreamProcess(subprocess.Popen):

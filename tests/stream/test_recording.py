@@ -2,20 +2,18 @@ import errno
 import os
 import signal
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from damenet.configs.stream import StreamConfig
 from damenet.runtime.sinks import encoder, jetson, outlet, recorder
-from damenet.runtime.sinks.outputs import Outputs
-from damenet.runtime.sinks.plan import plan_outputs
 from damenet.runtime.sinks.timeline import TICKS_PER_S, Timeline
 
 from tests.core.fakes import scene
 from tests.stream.rig import (
+    feed,
     frame_number,
+    live_outputs,
     needs,
     numbered_frame,
     read_lines,
@@ -33,19 +31,6 @@ def in_tmp_path(tmp_path, monkeypatch):
 
 def lines():
     return read_lines(Path("t.jsonl"))
-
-
-def live_outputs(fps=30.0, **settings):
-    plan = plan_outputs(StreamConfig(**settings), True, None)
-    return Outputs(plan, lambda result: result.frame, fps, live=True)
-
-
-def feed(outputs, times_s, frame_of=numbered_frame):
-    """At the encoders' pace, so that a busy machine drops nothing."""
-    for index, time_s in enumerate(times_s):
-        outputs.write(result_of(frame_of(index), index, 1.7e9 + time_s))
-        while any(each._items for each in outputs._encoders):
-            time.sleep(0.001)
 
 
 def fly(times_s, frame_of=numbered_frame, **settings):
