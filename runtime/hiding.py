@@ -35,12 +35,16 @@ def filled(view: Frame, hidden: Hidden) -> Frame:
     return whole
 
 
-def clear_crops(crops: Frame, hidden: Hidden) -> Frame:
+def blanked(picture: Frame, hidden: Hidden) -> Frame:
+    return cv2.copyTo(picture, 1 - hidden)
+
+
+def clear_crops(crops: Frame, hidden: Hidden, most_hidden: float = _MOST_HIDDEN) -> Frame:
     """As many crops, with repeats of clear ones in place of those that are mostly hidden.
 
     `crops` is (N, S, S, C) and `hidden` is (N, S, S).
     """
     shares = hidden.mean(axis=(1, 2))
-    kept = np.flatnonzero(shares <= max(shares.min(), _MOST_HIDDEN))
+    kept = np.flatnonzero(shares <= max(shares.min(), most_hidden))
     clear = np.stack([filled(crops[index], hidden[index]) for index in kept])
     return np.resize(clear, crops.shape)

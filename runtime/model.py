@@ -1,12 +1,12 @@
 """A bundle's graphs on one backend, for frames of any size. Nothing here remembers a frame."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from damenet.runtime.backends.base import Backend, Tensors
 from damenet.runtime.capture import check_frame
-from damenet.runtime.hiding import Hidden, clear_crops, filled
+from damenet.runtime.hiding import Hidden, blanked, clear_crops, filled
 from damenet.runtime.letterbox import NO_BARS, Bars, find_bars
 from damenet.runtime.power_curve import apply_power_curve
 from damenet.runtime.screens import is_scene
@@ -14,6 +14,7 @@ from damenet.runtime.tiling import Tile, cut_tile, map_tiles, tile_size
 
 from damenet.bundle.manifest import Network, Views
 from damenet.core import views
+from damenet.core.curve import apply_table
 from damenet.core.factors import FACTORS, GLOBAL_FACTORS
 from damenet.core.frames import Floats, Frame
 from damenet.errors import DamenetError
@@ -23,6 +24,8 @@ TierChoice = Literal["auto", "tone", "video", "photo"]
 
 IS_GLOBAL = np.array([factor in GLOBAL_FACTORS for factor in FACTORS], np.float32)
 IS_SPATIAL = 1 - IS_GLOBAL
+IS_FALLING = np.array([factor in ("rain", "snow") for factor in FACTORS], np.float32)
+"""The factors that a perceiver which takes `changes` tells from two frames."""
 
 _NO_TONE = np.zeros((1, 7, 8, 8), np.float32)
 _NO_SPECTRUM = np.zeros((1, 436), np.float32)
@@ -71,21 +74,31 @@ class Model:
         # A caller's own backend may describe no graphs. It is then taken at its word.
         self._is_known = bool(self.manifest.graphs["restorer"].outputs)
         has_tone = bool(self.manifest.curve) if self._is_known else self.manifest.profile != "paper"
-        self.tiers: tuple[Tier, ...] = ("tone", "photo") if has_tone else ("photo",)
+        has = {"tone": has_tone, "video": "video" in self.manifest.graphs, "photo": True}
+        self.tiers: tuple[Tier, ...] = tuple(tier for tier in get_args(Tier) if has[tier])
+        self.takes_changes = "changes" in self.manifest.graphs["perceiver"].inputs
         self.has_cheap_tone = has_tone and (self.is_split or backend.size.fixed_hw is None)
         """An engine of format 1 or 2 gives its curve only for the price of a whole frame."""
 
     def perceive(
-        self, frame_bgr: Frame, earlier_bars: Bars = NO_BARS, hidden: Hidden | None = None
+        self,
+        frame_bgr: Frame,
+        earlier_bars: Bars = NO_BARS,
+        hidden: Hidden | None = None,
+        earlier_bgr: Frame | None = None,
     ) -> Perception:
         """Look at an (H, W, 3) uint8 BGR frame, leaving out black bars and what is `hidden`.
 
+        In a video, `earlier_bgr` is the frame before, against which rain and snow are told.
         What is no camera's view of a scene, such as a no-signal screen, scores 0 for every factor.
         """
         check_frame(frame_bgr)
         bars = find_bars(frame_bgr, earlier_bars)
         hidden = None if hidden is None else bars.inside(hidden)
-        inputs = perceiver_inputs(bars.inside(frame_bgr), self.manifest.views, hidden)
+        earlier = (
+            bars.inside(earlier_bgr) if self.takes_changes and earlier_bgr is not None else None
+        )
+        inputs = perceiver_inputs(bars.inside(frame_bgr), self.manifest.views, hidden, earlier)
         outputs = self._run("perceiver", inputs)
         scores, embedding = outputs["scores"][0], outputs["embedding"][0]
         size_hw = bars.inside(frame_bgr).shape[:2]
@@ -143,14 +156,13 @@ class Model:
         condition: Condition,
         earlier_tone: Floats | None = None,
         keep: float = 0.0,
-        on_cpu: bool = False,
     ) -> Restoration:
-        """Run the tone or the photo tier, as the condition says. `on_cpu` is for `toned`."""
+        """Run the tone or the photo tier, as the condition says."""
         bars, tone = condition.perception.bars, mixed_tone(condition, earlier_tone, keep)
         picture = bars.inside(frame_bgr)
         if condition.tier == "tone":
             assert tone is not None
-            picture = self.toned(picture, tone, on_cpu)
+            picture = self.toned(picture, tone)
         elif self.is_split:
             tensors = condition.tensors if tone is None else {**condition.tensors, "tone": tone}
             picture = self.through("restorer", picture, tensors)
@@ -162,6 +174,8 @@ class Model:
         """The curve alone: on the GPU if there is one, unless `on_cpu` says that it is busy."""
         if self.is_split and self.backend.on_gpu and not on_cpu:
             return self.through("tone", picture, {"tone": tone})
+        if self.manifest.curve == "table":
+            return apply_table(picture, tone[0])
         return apply_power_curve(picture, tone)
 
     def through(self, graph: Network, picture: Frame, tensors: Tensors) -> Frame:
@@ -207,11 +221,24 @@ def thumbnail_of(picture_bgr: Frame, sizes: Views, hidden: Hidden | None = None)
     return filled(thumbnail, views.thumbnail(hidden, sizes.thumbnail_size))
 
 
-def perceiver_inputs(picture_bgr: Frame, sizes: Views, hidden: Hidden | None = None) -> Tensors:
-    crops = views.crops(picture_bgr, sizes.crop_size, sizes.crop_count)
+def perceiver_inputs(
+    picture_bgr: Frame, sizes: Views, hidden: Hidden | None = None, earlier_bgr: Frame | None = None
+) -> Tensors:
+    grid = sizes.crop_size, sizes.crop_count
+    crops = views.crops(picture_bgr, *grid)
+    thumbnail = thumbnail_of(picture_bgr, sizes, hidden)
     if hidden is not None:
-        crops = clear_crops(crops, views.crops(hidden, sizes.crop_size, sizes.crop_count))
-    return {"crops": crops, "thumbnail": thumbnail_of(picture_bgr, sizes, hidden)[None]}
+        crops = clear_crops(crops, views.crops(hidden, *grid))
+    if earlier_bgr is None:
+        changes = np.zeros((*crops.shape[:3], 2), np.uint8)
+    elif hidden is None:
+        changes = views.changes(picture_bgr, earlier_bgr, *grid)
+    else:
+        changes = views.changes(blanked(picture_bgr, hidden), blanked(earlier_bgr, hidden), *grid)
+        # A blank that stands still would pull the match off the ground.
+        changes = clear_crops(changes, views.crops(hidden, *grid), most_hidden=0)
+    moving = np.full((1, 1), earlier_bgr is not None, np.float32)
+    return {"crops": crops, "thumbnail": thumbnail[None], "changes": changes, "moving": moving}
 
 
 def restorer_inputs(

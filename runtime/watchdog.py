@@ -4,11 +4,12 @@ import statistics
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from damenet.runtime.backends.base import Backend, Tensors
+from damenet.runtime.backends.base import Backend, Resident, Tensors
 from damenet.runtime.backends.worker import Worker
 
 from damenet.bundle.manifest import Network
@@ -132,3 +133,9 @@ class WatchedBackend(Backend):
 
     def run(self, network: Network, inputs: Tensors) -> Tensors:
         return self._watchdog.run(network, inputs, self._patience)
+
+    def run_resident(
+        self, name: Network, inputs: Tensors, keep: Collection[str], fetch: Collection[str]
+    ) -> tuple[Tensors, Mapping[str, Resident]]:
+        job = partial(self._watchdog.backend.run_resident, name, inputs, keep, fetch)
+        return self._watchdog.call(name, inputs, self._patience, job)

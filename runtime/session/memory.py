@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from damenet.runtime.model import IS_GLOBAL, Condition, Perception, Tier
 from damenet.runtime.session.controls import Region
+from damenet.runtime.session.recent import Recent
+from damenet.runtime.session.video import History
 
 from damenet.core.factors import FACTORS
 from damenet.core.frames import Floats
@@ -34,6 +36,7 @@ class Correction:
     """Global factors that are out of the mask, but still in the tone curve during that fade."""
     wanted_tier: Tier = "photo"
     condition: Condition | None = None
+    history: History | None = None
 
     @property
     def tier(self) -> Tier:
@@ -63,5 +66,9 @@ class Memory:
     """How long ago that was."""
     hidden: tuple[Region, ...] = ()
     """The regions that the grids leave out."""
+    recent: Recent | None = None
+    """Kept only for a model that uses earlier frames."""
+    has_moved: bool = False
+    """Whether the perceiver has had two frames to tell rain and snow from."""
     shields: Mapping[Region, float] = field(default_factory=dict)
     """The raw picture's share in each region that is protected, or was until a moment ago."""

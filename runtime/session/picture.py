@@ -11,7 +11,7 @@ from damenet.runtime.session.controls import Controls
 from damenet.runtime.session.guard import Outcome
 from damenet.runtime.session.memory import NOTHING
 from damenet.runtime.session.sight import hidden_by
-from damenet.runtime.session.tiers import render, wanted_tier
+from damenet.runtime.session.tiers import Order, render, wanted_tier
 from numpy.typing import NDArray
 
 from damenet.core.frames import Floats, Frame
@@ -73,7 +73,8 @@ def restore_picture(
     removed = mask * IS_GLOBAL if tier == "tone" else mask
     if not (removed.any() and controls.strength):
         return Outcome(frame, perception.scores, NOTHING)
-    restored = render(model, frame, model.condition(perception, mask, tier), tone, 1.0).frame
+    order = Order(model.condition(perception, mask, tier), controls, tone, keep=1.0)
+    restored = render(model, frame, order).frame
     weaken(restored, frame, perception.bars, controls.strength)
     shield(restored, frame, dict.fromkeys(controls.protected, 1.0))
     return Outcome(restored, perception.scores, removed, tier, tier)

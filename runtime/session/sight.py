@@ -8,10 +8,11 @@ import numpy as np
 from damenet.runtime.capture import NOMINAL_FPS
 from damenet.runtime.hiding import Hidden
 from damenet.runtime.letterbox import NO_BARS, find_bars
-from damenet.runtime.model import Model, thumbnail_of
+from damenet.runtime.model import IS_FALLING, Model, Perception, thumbnail_of
 from damenet.runtime.session.controls import Region
 from damenet.runtime.session.cuts import is_cut, light_change, light_grid
 from damenet.runtime.session.memory import Memory
+from damenet.runtime.session.recent import Recent, noted
 
 from damenet.core.frames import Floats, Frame
 
@@ -52,8 +53,11 @@ def watch(
         memory = replace(memory, grid=grid, settled_grid=grid, seen_grid=None, hidden=protected)
     if memory is None or is_cut(memory.grid, grid):
         seen = model.perceive(frame, earlier_bars, hidden)
-        mask = model.mask(seen.scores)
-        return Memory(time, frame.shape, grid, grid, seen, mask, None, grid, 0.0, protected), None
+        if model.takes_changes:  # in one frame, sheep look like snow
+            seen = replace(seen, scores=seen.scores * (1 - IS_FALLING))
+        fresh = Memory(time, frame.shape, grid, grid, seen, model.mask(seen.scores), None)
+        recent = _recent(model, None, frame)
+        return replace(fresh, seen_grid=grid, hidden=protected, recent=recent), None
 
     step_s = min(time - memory.time, _LONGEST_STEP_S) if time > memory.time else 1 / NOMINAL_FPS
     # Leaving a tunnel with the gain of the tunnel would white the picture out.
@@ -64,24 +68,42 @@ def watch(
         grid=grid,
         settled_grid=_mixed(memory.settled_grid, grid, math.exp(-step_s / TONE_MEMORY_S)),
         unseen_s=memory.unseen_s + step_s,
+        recent=_recent(model, memory.recent, frame),
     )
+    earlier = memory.recent.earlier if memory.recent and model.takes_changes else None
     if (
-        memory.unseen_s < look_every_s
-        and bars == earlier_bars
-        and memory.seen_grid is not None
-        and light_change(memory.seen_grid, grid) < _LOOK_AT
+        memory.unseen_s >= look_every_s
+        or (earlier is not None and not memory.has_moved)
+        or bars != earlier_bars
+        or memory.seen_grid is None
+        or light_change(memory.seen_grid, grid) >= _LOOK_AT
     ):
-        return memory, step_s
+        seen = model.perceive(frame, earlier_bars, hidden, earlier)
+        memory = _after_look(model, memory, seen, has_moved=earlier is not None)
+    return memory, step_s
 
-    seen = model.perceive(frame, earlier_bars, hidden)
+
+def _recent(model: Model, recent: Recent | None, frame: Frame) -> Recent | None:
+    return noted(recent, frame) if model.takes_changes or "video" in model.tiers else None
+
+
+def _after_look(model: Model, memory: Memory, seen: Perception, has_moved: bool) -> Memory:
     keep = math.exp(-memory.unseen_s / _PERCEPTION_MEMORY_S)
-    perception = replace(
-        seen,
-        scores=_mixed(memory.perception.scores, seen.scores, keep),
-        embedding=_mixed(memory.perception.embedding, seen.embedding, keep),
+    scores = _mixed(memory.perception.scores, seen.scores, keep)
+    mask = _switched(memory.mask, scores, model.thresholds)
+    if model.takes_changes and not memory.has_moved:
+        # Rain and snow wait for two frames. Their first scores then stand, as at any start.
+        scores = np.where(IS_FALLING, seen.scores * np.float32(has_moved), scores)
+        mask = np.where(IS_FALLING, model.mask(scores), mask)
+    embedding = _mixed(memory.perception.embedding, seen.embedding, keep)
+    return replace(
+        memory,
+        perception=replace(seen, scores=scores, embedding=embedding),
+        mask=mask,
+        seen_grid=memory.grid,
+        unseen_s=0.0,
+        has_moved=has_moved,
     )
-    mask = _switched(memory.mask, perception.scores, model.thresholds)
-    return replace(memory, perception=perception, mask=mask, seen_grid=grid, unseen_s=0.0), step_s
 
 
 @functools.lru_cache(maxsize=2)

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from damenet.runtime.model import IS_GLOBAL, Condition, Model, Tier
+from damenet.runtime.model import IS_FALLING, IS_GLOBAL, Condition, Model, Tier
 from damenet.runtime.session.blending import mean_luma, shield, weaken
 from damenet.runtime.session.controls import AUTOMATIC, Controls, Region
 from damenet.runtime.session.governor import Governor
 from damenet.runtime.session.memory import NOTHING, Correction, Memory
 from damenet.runtime.session.sight import LOOK_EVERY_S, TONE_MEMORY_S, watch
-from damenet.runtime.session.tiers import render, wanted_tier
+from damenet.runtime.session.tiers import Order, render, wanted_tier
+from damenet.runtime.session.video import BLUR
 
 from damenet.core.frames import Floats, Frame
 
@@ -30,8 +31,14 @@ def advance(
 ) -> tuple[Memory, Frame]:
     """The next memory and the frame to show: `frame` itself if nothing is done to it."""
     look_every_s = _look_every_s(model, memory, governor)
+    had_moved = memory is not None and memory.has_moved
     memory, step_s = watch(model, memory, frame, time, controls.protected, look_every_s)
-    correction, output = _corrected(model, memory, frame, step_s, controls, governor)
+    # A stream's second frame is the first that can show rain or snow, so it counts as a start.
+    falling = memory.mask * controls.where("auto") @ IS_FALLING
+    at_once = step_s is None or bool(memory.has_moved and not had_moved and falling)
+    correction, output = _corrected(
+        model, memory, frame, step_s or 0.0, at_once, controls, governor
+    )
     shields = dict.fromkeys(controls.protected, 1.0)
     if correction and memory.correction and step_s is not None:
         pace = _pace(correction.lift * correction.strength, step_s)
@@ -44,39 +51,50 @@ def advance(
 def _look_every_s(model: Model, memory: Memory | None, governor: Governor | None) -> float:
     if governor and governor.is_trying:
         return math.inf  # a look would queue behind the trial, or spoil its timing
-    tier = memory.correction.tier if memory and memory.correction else None
-    # The photo tier's filter is made from each frame alone, and costs far more than a look.
-    return LOOK_EVERY_S if tier == "tone" or (model.is_split and tier != "photo") else 0.0
+    last = memory.correction if memory else None
+    if last is None:
+        return LOOK_EVERY_S if model.is_split else 0.0
+    # Blur changes from frame to frame, and the filter against it is made at a look.
+    has_filter = last.tier == "photo" or (last.tier == "video" and last.mask[BLUR])
+    return 0.0 if has_filter else LOOK_EVERY_S
 
 
 def _corrected(
     model: Model,
     memory: Memory,
     frame: Frame,
-    step_s: float | None,
+    step_s: float,
+    at_once: bool,
     controls: Controls,
     governor: Governor | None,
 ) -> tuple[Correction | None, Frame]:
-    """Move one step towards what the scores and the controls ask for, or all the way at a start."""
+    """Move one step towards what the scores and the controls ask for, or all the way `at_once`."""
     asked, last = controls.overriding(memory.mask), memory.correction
     goal = controls.strength if asked.any() else 0.0
     if last is None and not goal:
         return None, frame
     mask = asked if last is None or asked.any() else last.mask  # a fade-out keeps its mask
     wanted = wanted_tier(model, mask, controls, is_stream=True)
-    condition = _granted(model, memory, frame, mask, wanted, governor)
+    condition = _granted(model, memory, frame, mask, wanted, controls, governor)
     if last is None:
         last = Correction(mask, None, 0.0, 0.0, condition=condition)
 
-    changed = not np.array_equal(mask, last.mask) or condition.tier != last.tier
-    settling_s = _LONGEST_FADE_S if changed else max(0.0, last.settling_s - (step_s or 0.0))
+    changed = not at_once and (not np.array_equal(mask, last.mask) or condition.tier != last.tier)
+    settling_s = _LONGEST_FADE_S if changed else max(0.0, last.settling_s - step_s)
     leaving = NOTHING
     if settling_s and last.tone is not None:
         leaving = last.removed * IS_GLOBAL * (1 - mask)
-    keep = _tone_kept(mask, step_s or 0.0, settling_s)
-    needs_curve = bool(mask @ IS_GLOBAL or leaving.any())
-    is_trying = governor is not None and governor.is_trying
-    restored, tone = render(model, frame, condition, last.tone, keep, needs_curve, is_trying)
+    order = Order(
+        condition,
+        controls,
+        last.tone,
+        keep=_tone_kept(mask, step_s, settling_s),
+        needs_curve=bool(mask @ IS_GLOBAL or leaving.any()),
+        gpu_is_busy=governor is not None and governor.is_trying,
+        recent=memory.recent,
+        history=last.history,
+    )
+    restored, tone, history = render(model, frame, order)
 
     # Only the tone curve can be mixed between frames. The step that the rest of the network makes
     # at a change of mask or tier is cancelled by a gain, which then fades.
@@ -87,15 +105,15 @@ def _corrected(
     gain = min(max(1 + carried / max(luma, 1.0), 0.5), 2.0)
     lift = luma * gain - raw_luma
 
-    strength = goal if step_s is None else _towards(last.strength, goal, _pace(lift, step_s))
+    strength = goal if at_once else _towards(last.strength, goal, _pace(lift, step_s))
     if not strength:
         return None, frame
     if restored is frame and gain != 1:
         restored = frame.copy()
     if restored is not frame:
         weaken(restored, frame, bars, strength, gain)
-    now = Correction(mask, tone, strength, lift, carry, settling_s, leaving, wanted, condition)
-    return now, restored
+    fades = strength, lift, carry, settling_s, leaving
+    return Correction(mask, tone, *fades, wanted, condition, history), restored
 
 
 def _granted(
@@ -104,6 +122,7 @@ def _granted(
     frame: Frame,
     mask: Floats,
     wanted: Tier,
+    controls: Controls,
     governor: Governor | None,
 ) -> Condition:
     """The condition for the wanted tier, or for the tone tier while the governor holds it down."""
@@ -112,7 +131,9 @@ def _granted(
     fallback = _condition(model, memory, mask, "tone")  # first, or it would queue behind a trial
 
     def trial(spare: Model) -> None:
-        render(spare, frame, spare.condition(memory.perception, mask, wanted), None, 0.0)
+        condition = fallback._replace(tier=wanted)
+        needs_curve = bool(mask @ IS_GLOBAL)
+        render(spare, frame, Order(condition, controls, None, 0, needs_curve, recent=memory.recent))
 
     return _condition(model, memory, mask, wanted) if governor.tries(trial) else fallback
 

@@ -1,9 +1,39 @@
 """Choose the tier that a mask calls for, and run it."""
 
-from damenet.runtime.model import IS_SPATIAL, Condition, Model, Restoration, Tier, mixed_tone
+from typing import NamedTuple
+
+from damenet.runtime.letterbox import NO_BARS
+from damenet.runtime.model import IS_FALLING, IS_SPATIAL, Condition, Model, Tier, mixed_tone
 from damenet.runtime.session.controls import Controls
+from damenet.runtime.session.recent import Recent
+from damenet.runtime.session.specks import put_specks_back
+from damenet.runtime.session.video import History, restore_video
 
 from damenet.core.frames import Floats, Frame
+
+_MAY_BE_THERE = 0.5  # of a threshold
+
+
+class Order(NamedTuple):
+    """How one frame is to be restored."""
+
+    condition: Condition
+    controls: Controls
+    earlier_tone: Floats | None = None
+    keep: float = 0.0
+    """The share of `earlier_tone` in this frame's curve."""
+    needs_curve: bool = True
+    """False if the curve is known to change nothing."""
+    gpu_is_busy: bool = False
+    recent: Recent | None = None
+    history: History | None = None
+
+
+class Rendering(NamedTuple):
+    frame: Frame
+    """A new frame, or the input itself where the tier has nothing to do."""
+    tone: Floats | None
+    history: History | None = None
 
 
 def wanted_tier(model: Model, mask: Floats, controls: Controls, is_stream: bool) -> Tier:
@@ -16,16 +46,31 @@ def wanted_tier(model: Model, mask: Floats, controls: Controls, is_stream: bool)
     return "video" if wants_video and is_stream and "video" in model.tiers else tier
 
 
-def render(
-    model: Model,
-    frame: Frame,
-    condition: Condition,
-    earlier_tone: Floats | None,
-    keep: float,
-    needs_curve: bool = True,
-    on_cpu: bool = False,
-) -> Restoration:
-    """A new frame, or `frame` itself where the tier has nothing to do."""
-    if condition.tier == "tone" and not needs_curve:
-        return Restoration(frame, mixed_tone(condition, earlier_tone, keep))
-    return model.apply(frame, condition, earlier_tone, keep, on_cpu)
+def render(model: Model, frame: Frame, order: Order) -> Rendering:
+    condition, history = order.condition, None
+    if condition.tier == "photo":
+        return _photo(model, frame, order)
+    bars, tone = condition.perception.bars, mixed_tone(condition, order.earlier_tone, order.keep)
+    picture = bars.inside(frame)
+    if condition.tier == "video":
+        assert order.recent is not None
+        picture, history = restore_video(model, frame, condition, order.recent, order.history)
+    if order.needs_curve and tone is not None:
+        picture = model.toned(picture, tone, order.gpu_is_busy)
+    elif history:
+        picture = picture.copy()
+    else:
+        return Rendering(frame, tone)
+    return Rendering(picture if bars == NO_BARS else bars.around(picture, frame), tone, history)
+
+
+def _photo(model: Model, frame: Frame, order: Order) -> Rendering:
+    perception, mask = order.condition.perception, order.condition.mask
+    restored, tone = model.apply(frame, order.condition, order.earlier_tone, order.keep)
+    is_there = perception.scores >= _MAY_BE_THERE * model.thresholds
+    spared = order.controls.where("off") * is_there @ IS_FALLING
+    if spared and not mask @ IS_FALLING:  # flakes and streaks cannot be told apart here
+        picture = perception.bars.inside(frame)
+        toned = picture if tone is None else model.toned(picture, tone)
+        put_specks_back(perception.bars.inside(restored), toned)
+    return Rendering(restored, tone)

@@ -10,6 +10,7 @@ from damenet.runtime.backends.base import Backend
 
 from damenet.bundle.manifest import NETWORKS, GraphFile, Graphs, Manifest, SizeRule, Views
 from damenet.bundle.tensors import TensorSpec
+from damenet.core import motion
 from damenet.mdur.tasks import FACTORS, GLOBAL_FACTORS, task_mask
 
 EMBEDDING_WIDTH = 4
@@ -153,6 +154,40 @@ class TieredBackend(FakeBackend):
             time.sleep(self.delay_s)
         restored = cv2.addWeighted(frame, gain, frame, 0, added)
         return {"restored": restored[None], "health": np.ones(1, np.float32)}
+
+
+class VideoBackend(TieredBackend):
+    """With a video tier that keeps the darker of a frame and its last output, so flakes go.
+
+    Its perceiver gives `falling` as its scores for rain and snow once it is given `changes`.
+    """
+
+    graphs = (*TieredBackend.graphs, "sharpen", "video", "warp")
+
+    def __init__(self, *arguments, falling=None, **settings):
+        super().__init__(*arguments, **settings)
+        self.falling = falling or {}
+        specs = {"changes": TensorSpec(shape=(12, 64, 64, 2), dtype="uint8", role="picture")}
+        graphs = self.manifest.graphs
+        graphs["perceiver"] = graphs["perceiver"].model_copy(update={"inputs": specs})
+
+    def perceive(self, inputs):
+        outputs = super().perceive(inputs)
+        if inputs["moving"].item():
+            outputs["scores"][0, :2] = [self.falling.get(factor, 0) for factor in FACTORS[:2]]
+        return outputs
+
+    def answer(self, network, inputs):
+        if network == "warp":
+            moved = motion.moved(
+                *(inputs[name][0] for name in ("last_output", "last_input", "flow"))
+            )
+            return {"earlier_output": moved[0][None], "earlier_input": moved[1][None]}
+        if network == "video":
+            planes, earlier = inputs["planes"], inputs["earlier_output"]
+            output = np.where(planes > earlier.astype(int) + 40, earlier, planes)
+            return {"output": output, "health": np.ones(1, np.float32)}
+        return super().answer(network, inputs)
 
 
 def pan(count, size_hw=(96, 128), step=2):

@@ -1,0 +1,149 @@
+"""The shipped graphs on a natural photo. The margins are modest, so that retraining keeps them."""
+
+import cv2
+import numpy as np
+import pytest
+from damenet.runtime.app import demo
+from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from damenet.runtime.model import Model
+
+from damenet import Restorer
+from damenet.core.factors import FACTORS, GLOBAL_FACTORS
+from damenet.mdur.degrade import benchmark_frame
+from damenet.mdur.tasks import task_mask
+from damenet.weights import SHIPPED_BUNDLE
+from tests.core.fakes import largest_step, lumas, shown
+
+PHOTO = cv2.resize(
+    cv2.imread(f"{demo.__path__[0]}/palace.jpg"), (384, 256), interpolation=cv2.INTER_AREA
+)
+CLEAN = np.ascontiguousarray(PHOTO[64:, 32:288])
+LEAST_GAIN_DB = dict.fromkeys(FACTORS, 1.5) | {"blur": 0.2, "artifact": 0.05, "noise": 1.0}
+
+
+@pytest.fixture(scope="module")
+def backend():
+    with OnnxRuntimeBackend(SHIPPED_BUNDLE) as backend:
+        yield backend
+
+
+@pytest.fixture
+def restorer(backend):
+    with Restorer(backend=backend) as restorer:
+        yield restorer
+
+
+def only(*factors):
+    return {factor: "on" if factor in factors else "off" for factor in FACTORS}
+
+
+def degraded(*task, count=3):
+    return [benchmark_frame(CLEAN, task, "palace", seed) for seed in range(count)]
+
+
+def flight(count):
+    return [np.ascontiguousarray(PHOTO[96:224, 2 * i :][:, :192]) for i in range(count)]
+
+
+def darkened(frame):
+    return (255 * 0.3 * (frame / 255) ** 1.3).astype(np.uint8)
+
+
+def score_db(frames, clean):
+    return np.mean([cv2.PSNR(*pair) for pair in zip(frames, clean, strict=False)])
+
+
+@pytest.mark.parametrize("factor", FACTORS)
+def test_each_factor_gains(restorer, factor):
+    restorer.factors, frames = only(factor), degraded(factor)
+    restored = [restorer.restore(frame).frame for frame in frames]
+    assert score_db(restored, [CLEAN] * 3) > score_db(frames, [CLEAN] * 3) + LEAST_GAIN_DB[factor]
+
+
+@pytest.mark.parametrize("size_hw", [(192, 256), (97, 131), (5, 7)])
+def test_the_curve_in_opencv_is_the_graphs_curve(backend, size_hw):
+    model, mask = Model(backend), task_mask(["haze", "low_light"])
+    frame = cv2.resize(degraded("haze", "low_light", count=1)[0], size_hw[::-1])
+    tone = model.condition(model.perceive(frame), mask, "tone").tensors["tone"]
+    twin, graph = model.toned(frame, tone), model.through("tone", frame, {"tone": tone})
+    assert cv2.PSNR(twin, graph) > (42 if min(size_hw) > 64 else 25)
+
+
+@pytest.mark.parametrize("tier", ["tone", "photo"])
+def test_an_earlier_curve_is_mixed_in_by_its_share(backend, tier):
+    model, mask, frame = Model(backend), task_mask(["low_light"]), darkened(flight(1)[0])
+    perception = model.perceive(frame)
+    own = model.restore_after(frame, perception, mask, None, 0.0, tier)
+    other = model.restore_after(frame, perception, 0 * mask, None, 0.0, tier).tone
+    kept = [model.restore_after(frame, perception, mask, other, k, tier) for k in (0, 0.5, 1)]
+    np.testing.assert_array_equal(kept[0].frame, own.frame)
+    np.testing.assert_allclose(kept[1].tone, (own.tone + other) / 2, atol=1e-4)
+    lifted, half, raw = shown(kept)
+    assert lifted > half + 10 > raw + 20
+
+
+@pytest.mark.parametrize("factor", GLOBAL_FACTORS)
+def test_the_tone_tier_is_about_as_good_as_the_photo_tier_on_a_global_factor(restorer, factor):
+    restorer.factors = dict.fromkeys(GLOBAL_FACTORS, "off") | {factor: "on"}
+    scores_db = {}
+    for tier in ("tone", "photo"):
+        restorer.tier = tier
+        results = [restorer.restore(frame) for frame in degraded(factor)]
+        assert {result.tier for result in results} == {tier}
+        scores_db[tier] = score_db([result.frame for result in results], [CLEAN] * 3)
+    assert scores_db["tone"] > scores_db["photo"] - 2
+
+
+def test_a_dark_clip_is_named_and_lifted_as_steadily_as_the_clean_one(restorer):
+    clean = flight(20)
+    dark = [darkened(frame) for frame in clean]
+    results = list(restorer.stream(dark))
+    assert all("low_light" in result.active for result in results)
+    assert score_db([result.frame for result in results], clean) > score_db(dark, clean) + 3
+    assert largest_step(shown(results)) < largest_step(lumas(clean)) + 1.5
+
+
+def test_a_noisy_clip_gains_in_a_stream(restorer):
+    rng, clean = np.random.default_rng(0), flight(8)
+    noisy = [np.clip(f + rng.normal(0, 20, f.shape), 0, 255).astype(np.uint8) for f in clean]
+    results = list(restorer.stream(noisy))
+    assert "noise" in results[-1].active
+    assert score_db([result.frame for result in results], clean) > score_db(noisy, clean) + 1
+
+
+def test_the_curve_fades_out_when_its_factor_is_switched_off(restorer):
+    restorer.factors = only("low_light")
+    session, frame = restorer.session(), darkened(flight(1)[0])
+    results = [session.step(frame)]
+    restorer.factors = only()
+    results += [session.step(frame) for _ in range(62)]
+    lift = shown(results)[0] - lumas([frame])[0]
+    assert lift > 20 and largest_step(shown(results)) < lift / 40 + 0.5
+    assert results[-1].frame is frame
+
+
+def test_flakes_stay_when_snow_is_off_while_the_haze_goes(restorer):
+    hazy = degraded("haze", count=1)[0]
+    snowy, flakes = hazy.copy(), np.zeros(hazy.shape[:2], np.uint8)
+    for x, y in np.random.default_rng(0).integers((0, 60), (256, 192), (80, 2)).tolist():
+        cv2.circle(flakes, (x, y), 2, 1, -1)
+    snowy[flakes > 0] = 250
+    restorer.factors = only("haze")
+    result, without = restorer.restore(snowy), restorer.restore(hazy)
+
+    def contrast(picture, ground):
+        return (picture.astype(int) - ground)[flakes > 0].mean()
+
+    assert result.active == ("haze",) and cv2.PSNR(without.frame, CLEAN) > cv2.PSNR(hazy, CLEAN)
+    assert contrast(result.frame, without.frame) > 0.9 * contrast(snowy, hazy)
+
+
+def test_flakes_stay_in_a_photo_when_snow_is_off_while_the_noise_goes(restorer):
+    snowy = degraded("snow", count=1)[0]
+    noisy = benchmark_frame(snowy, ("noise",), "palace")
+    restorer.factors = only("noise")
+    restored = restorer.restore(noisy).frame
+    is_flake = (snowy.astype(int) - CLEAN).mean(axis=2) > 25
+    before, after = ((frame.astype(int) - CLEAN)[is_flake].mean() for frame in (noisy, restored))
+    assert after > 0.9 * before
+    assert cv2.PSNR(restored, snowy) > cv2.PSNR(noisy, snowy) + 0.5
