@@ -2,15 +2,16 @@ import json
 import sys
 from dataclasses import replace
 from itertools import chain, islice, repeat
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from damenet.cli.main import main
 from damenet.errors import DamenetError
-from damenet.evaluation.speed import benchmark, workloads
+from damenet.evaluation.speed import benchmark, streaming, tiers, workloads
 from damenet.evaluation.speed.roofline import Board, Counts, roofline
-from damenet.evaluation.speed.speeds import Run, ratios
+from damenet.evaluation.speed.speeds import Run, TierRun, ratios, with_ratios
 from damenet.evaluation.speed.stopwatch import (
     Budget,
     Latency,
@@ -21,7 +22,7 @@ from damenet.evaluation.speed.stopwatch import (
 )
 from damenet.evaluation.speed.streaming import StreamRun
 from damenet.weights import SHIPPED_BUNDLE
-from tests.core.fakes import FakeBackend, scene
+from tests.core.fakes import FakeBackend, VideoBackend, scene
 
 TINY = ["--size", "96x64", "--frames", "2", "--backend", "onnxruntime"]
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
@@ -66,6 +67,54 @@ def test_ratios_compare_medians_at_the_same_size():
     assert (at_1080p.times_as_fast_as, at_1080p.cost_over_720p) == ({"paper": 20}, 2.3)
 
 
+def test_a_tiers_ratio_counts_the_frames_that_a_median_would_leave_out():
+    def timing(p50_ms, mean_ms):
+        return Timing(8, {"total": Latency(p50_ms, 999)}, 1000 / mean_ms, None)
+
+    rivals = [Run("denoiser", size_hw, timing(900, 900)) for size_hw in [(720, 1280), (9, 9)]]
+    run = with_ratios(TierRun("ours", "tone", (720, 1280), timing(5, 10)), rivals)
+    assert run.times_as_fast_as == {"denoiser": pytest.approx(90)}
+
+
+def test_a_tier_is_timed_with_its_perceiving_and_on_frames_that_move():
+    backend = VideoBackend(scores={})
+    backend.on_gpu = True
+    assert len(list(islice(tiers.tier_laps(backend, "video", scene()), 14))) == 14
+    assert [backend.calls[name] for name in ("video", "tone", "warp")] == [14, 14, 13]
+    assert backend.calls["perceiver"] >= 4
+
+
+@on_linux
+def test_a_streams_rate_leaves_out_the_commands_start(monkeypatch):
+    def command_s(flags):
+        if "--max-frames=1" in flags:
+            return 3.0
+        Path(flags[-1].removeprefix("--telemetry=")).write_text('{"mode": "restored"}\n' * 21)
+        return 5.0
+
+    monkeypatch.setattr(streaming, "_command_s", command_s)
+    assert streaming.run_stream(SHIPPED_BUNDLE, "onnxruntime", scene(), 21, "tone").fps == 10
+
+
+@on_linux
+def test_a_tiers_stream_restores_every_frame():
+    run = streaming.run_stream(SHIPPED_BUNDLE, "onnxruntime", scene(), 3, "tone")
+    assert (run.tier, run.frames, run.restored_frames) == ("tone", 3, 3)
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_each_tier_goes_from_file_to_file_beside_bypass(monkeypatch, capsys):
+    def run_stream(bundle, backend, frame, frames, tier="auto"):
+        return StreamRun(backend, (64, 96), frames, frames, 1, tier, {"bypass": 80}.get(tier, 60))
+
+    monkeypatch.setattr(benchmark, "run_stream", run_stream)
+    for module in (workloads, tiers):
+        monkeypatch.setattr(module, "open_backend", lambda *_: VideoBackend())
+    assert main(["benchmark", *TINY, "--frames", "10", "--precision", "fp32", "--rivals"]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["tone,", "onnxruntime", "96x64", "30", "60.0", "0.75", "1"] in rows
+
+
 def test_the_roofline_is_the_slower_of_arithmetic_and_memory():
     board = Board(fp16_tflops=10, int8_tops=20, memory_gb_per_s=50)
     counts = Counts(15 * 10**9, int8_multiply_adds=10 * 10**9, layers=1, bytes_moved=10**7)
@@ -94,6 +143,9 @@ def test_the_command_times_the_shipped_model_and_leaves_its_bundle_alone(tmp_pat
     assert list(speeds["video"][0]["timing"]["stages"]) == ["decode", "encode", "total"]
     assert stream["frames"] == model["timing"]["frames"]
     assert "AGX Orin 64GB" in cost["roofline_bound"]
+    names = [run["tier"] for run in speeds["tiers"]]
+    assert (names[0], names[-1]) == ("tone", "photo") and cost["tiers"].keys() >= set(names)
+    assert all(run["times_as_fast_as"]["denoiser"] > 0 for run in speeds["tiers"])
     assert "NOT A MEASUREMENT" in printed
     assert before == {path: path.stat().st_mtime_ns for path in SHIPPED_BUNDLE.iterdir()}
 
@@ -135,6 +187,7 @@ def test_with_a_gpu_each_size_is_timed_on_engines_built_for_it_in_a_copy(monkeyp
     monkeypatch.setattr(benchmark, "build_engines", lambda *arguments: built.append(arguments))
     monkeypatch.setattr(benchmark, "run_stream", lambda *_: StreamRun("tensorrt", (1, 1), 1, 1, 1))
     monkeypatch.setattr(workloads, "open_backend", open_backend)
+    monkeypatch.setattr(tiers, "open_backend", lambda *_: VideoBackend())
     options = ["--size", "64x64", "97x65", "--precision", "fp32", "--frames", "1", "--rivals"]
     assert main(["benchmark", "--backend", "tensorrt", *options]) == 0
     assert opened == built

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import cv2
 import numpy as np
@@ -25,21 +25,26 @@ from damenet.evaluation.speed.speeds import (
     Rival,
     Run,
     Speeds,
+    TierRun,
     ratios,
     size_name,
+    with_ratios,
 )
 from damenet.evaluation.speed.stopwatch import Budget, Timing, in_own_process
-from damenet.evaluation.speed.streaming import run_stream, time_video
+from damenet.evaluation.speed.streaming import FRAMES_FOR_A_RATE, run_stream, time_video
+from damenet.evaluation.speed.tiers import tiers_of, time_tier
 from damenet.export.engines import TIMING_CACHE_NAME, build_engines
 from damenet.export.precision import convert_bundle
 from damenet.mdur.degrade import benchmark_frame
 from damenet.runtime.backends.choose import BackendName
+from damenet.runtime.model import Tier
 
 log = logging.getLogger(__name__)
 
 Workload: TypeAlias = Callable[[Frame, Budget], Timing]
 
 _NEEDS = {"eager": ("torch", "safetensors"), "paper": ("torch", "open_clip"), "denoiser": ()}
+_LONG_CLIP_TIMES = 3  # the quickest streams need more frames, or starting and ending would count
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,7 @@ class _Benchmark:
             )
             self._time(speeds.video, "video", time_video, frame)
         speeds.ratios = ratios(speeds.models, speeds.rivals)
+        speeds.tiers = [with_ratios(run, speeds.rivals) for run in speeds.tiers]
         return speeds
 
     def _bundles(self) -> dict[Precision, Path]:
@@ -146,6 +152,30 @@ class _Benchmark:
                 with self._step(f"a stream on {name}"):
                     work = partial(run_stream, bundle, backend, frame, timing.frames)
                     self.speeds.streams.append(in_own_process(work))
+            self._time_tiers(bundle, name, backend, frame, with_stream)
+
+    def _time_tiers(
+        self, bundle: Path, name: str, backend: BackendName, frame: Frame, with_streams: bool
+    ) -> None:
+        size_hw, budget = frame.shape[:2], self.plan.budget
+        long_clip = _LONG_CLIP_TIMES * budget.frames
+        clips: dict[Tier | Literal["bypass"], int] = {"bypass": long_clip}
+        for tier in tiers_of(load_manifest(bundle)):
+            with self._step(f"the {tier} tier on {name} at {size_name(size_hw)}"):
+                timing = in_own_process(partial(time_tier, bundle, backend, tier, frame, budget))
+                self.speeds.tiers.append(TierRun(name, tier, size_hw, timing))
+                clips[tier] = long_clip if tier == "tone" else max(timing.frames, FRAMES_FOR_A_RATE)
+        if not with_streams:
+            return
+        if budget.frames < FRAMES_FOR_A_RATE:
+            self.speeds.skipped["each tier from file to file"] = (
+                f"it needs --frames {FRAMES_FOR_A_RATE} or more"
+            )
+            return
+        for kind, frames in clips.items():
+            with self._step(f"a {kind} stream on {name}"):
+                work = partial(run_stream, bundle, backend, frame, frames, kind)
+                self.speeds.tier_streams.append(in_own_process(work))
 
     def _time(self, runs: list[Run], name: str, workload: Workload, frame: Frame) -> None:
         with self._step(f"{name} at {size_name(frame.shape[:2])}"):

@@ -1,11 +1,12 @@
 """What a frame costs, counted from the graphs, and the bound that this puts on each Jetson."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from damenet.bundle.manifest import NETWORKS, Network, load_manifest, verified_path
+from damenet.bundle.manifest import Network, load_manifest, verified_path
 from damenet.calibration.costs import graph_costs
+from damenet.evaluation.speed.tiers import tier_graphs
 
 
 class Board(NamedTuple):
@@ -46,19 +47,27 @@ class FrameCost:
     """The padded size that the restorer runs at."""
     networks: dict[Network, Counts]
     roofline_bound: dict[str, Bound]
+    """For the photo tier, by board."""
+    tiers: dict[str, dict[str, Bound]] = field(default_factory=dict)
+    """The same for each tier."""
 
 
 def frame_cost(bundle: Path, size_hw: tuple[int, int]) -> FrameCost:
     manifest = load_manifest(bundle)
     padded_hw = manifest.size.fixed_hw or manifest.size.padded(size_hw)
     networks = {}
-    for network in NETWORKS:
+    for network in manifest.graphs:
         costs = graph_costs(verified_path(bundle, manifest.graphs[network].graph), padded_hw)
         networks[network] = Counts(
             costs.multiply_adds, costs.int8_multiply_adds, costs.layers, costs.bytes_moved
         )
-    bounds = {name: roofline(list(networks.values()), board) for name, board in BOARDS.items()}
-    return FrameCost(manifest.precision, padded_hw, networks, bounds)
+    tiers = {
+        tier: {
+            name: roofline([networks[g] for g in graphs], board) for name, board in BOARDS.items()
+        }
+        for tier, graphs in tier_graphs(manifest).items()
+    }
+    return FrameCost(manifest.precision, padded_hw, networks, tiers["photo"], tiers)
 
 
 def roofline(networks: list[Counts], board: Board) -> Bound:

@@ -3,11 +3,21 @@
 from math import prod
 
 from damenet.evaluation.speed.roofline import BOARDS, FrameCost
-from damenet.evaluation.speed.speeds import RIVAL_NAMES, Ratios, Rival, Run, Speeds, size_name
+from damenet.evaluation.speed.speeds import (
+    RIVAL_NAMES,
+    Ratios,
+    Rival,
+    Run,
+    Speeds,
+    TierRun,
+    size_name,
+)
 from damenet.evaluation.speed.stopwatch import TOTAL
+from damenet.evaluation.speed.streaming import StreamRun
 from damenet.evaluation.tables import cell, text_table
 
 _STAGES = ("perceive", "restore", TOTAL)
+_SMALL = ("perceiver", "condition")  # their cost does not grow with the frame
 
 
 def speed_tables(speeds: Speeds) -> str:
@@ -26,9 +36,16 @@ def speed_tables(speeds: Speeds) -> str:
     if runs := sorted(speeds.models + speeds.rivals, key=lambda run: run.size_hw):
         legend = [f"{rival}: {name}" for rival, name in RIVAL_NAMES.items() if rival in timed]
         parts.append("\n".join(["Measured. Times are p50 / p99 in ms.", _runs(runs), *legend]))
+    rivals = [rival for rival in RIVAL_NAMES if rival in timed]
     if speeds.ratios:
-        rivals = [rival for rival in RIVAL_NAMES if rival in timed]
         parts.append(f"Times as fast as each rival, by p50.\n{_ratios(speeds.ratios, rivals)}")
+    if speeds.tiers:
+        parts.append(
+            "Each tier in a stream, with perceiving and motion, and times as fast as each rival, "
+            f"by the mean.\n{_tiers(speeds.tiers, rivals)}"
+        )
+    if speeds.tier_streams:
+        parts.append(f"`damenet stream`, file to file.\n{_streams(speeds.tier_streams)}")
     if speeds.overhead:
         rows = [[size_name(run.size_hw), _latency(run, TOTAL)] for run in speeds.overhead]
         table = text_table(["size", "p50 / p99 ms"], rows)
@@ -89,14 +106,52 @@ def _ratios(ratios: list[Ratios], rivals: list[Rival]) -> str:
     return text_table(["", "size", *rivals, "cost over 720p"], rows)
 
 
+def _tiers(runs: list[TierRun], rivals: list[Rival]) -> str:
+    rows = [
+        [
+            f"{run.tier}, {run.name}",
+            size_name(run.size_hw),
+            str(run.timing.frames),
+            f"{1000 / run.timing.fps:.1f}",
+            f"{run.timing.stages[TOTAL].p99_ms:.1f}",
+            f"{run.timing.fps:.1f}",
+            cell(run.timing.peak_memory_mb, ".0f"),
+            *(cell(run.times_as_fast_as.get(rival), ".1f") for rival in rivals),
+        ]
+        for run in runs
+    ]
+    return text_table(["", "size", "frames", "mean ms", "p99 ms", "fps", "peak MB", *rivals], rows)
+
+
+def _streams(runs: list[StreamRun]) -> str:
+    bypass_fps = {run.backend: run.fps for run in runs if run.tier == "bypass"}
+
+    def share(run: StreamRun) -> float | None:
+        most = bypass_fps.get(run.backend)
+        return run.fps / most if run.fps and most else None
+
+    rows = [
+        [
+            f"{run.tier}, {run.backend}",
+            size_name(run.size_hw),
+            str(run.frames),
+            cell(run.fps, ".1f"),
+            cell(share(run), ".2f"),
+            f"{run.peak_memory_mb:.0f}",
+        ]
+        for run in runs
+    ]
+    return text_table(["", "size", "frames", "fps", "share of bypass", "peak MB"], rows)
+
+
 def _counts(costs: list[FrameCost]) -> str:
     rows = [
         [
             f"{network} {cost.precision}",
             size_name(cost.size_hw),
             f"{counts.multiply_adds / 1e9:.2f}",
-            f"{counts.multiply_adds / prod(cost.size_hw):.0f}" if network == "restorer" else "-",
-            f"{counts.int8_multiply_adds / counts.multiply_adds:.0%}",
+            f"{counts.multiply_adds / prod(cost.size_hw):.0f}" if network not in _SMALL else "-",
+            f"{counts.int8_multiply_adds / max(counts.multiply_adds, 1):.0%}",
             str(counts.layers),
             f"{counts.bytes_moved / 1e6:.0f}",
         ]
@@ -110,10 +165,11 @@ def _counts(costs: list[FrameCost]) -> str:
 def _bounds(costs: list[FrameCost]) -> str:
     rows = [
         [
-            cost.precision,
+            f"{tier}, {cost.precision}",
             size_name(cost.size_hw),
-            *(f"{cost.roofline_bound[board].max_fps:.0f}" for board in BOARDS),
+            *(f"{bounds[board].max_fps:.0f}" for board in BOARDS),
         ]
         for cost in costs
+        for tier, bounds in cost.tiers.items()
     ]
     return text_table(["", "padded size", *BOARDS], rows)

@@ -1,6 +1,6 @@
 """A benchmark's results. Its JSON file holds exactly these fields."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from damenet.evaluation.speed.roofline import FrameCost
@@ -51,6 +51,17 @@ class Ratios:
     cost_over_720p: float | None
 
 
+@dataclass(frozen=True)
+class TierRun:
+    name: str
+    """A backend and a precision."""
+    tier: str
+    size_hw: tuple[int, int]
+    timing: Timing
+    times_as_fast_as: dict[str, float] = field(default_factory=dict)
+    """Between mean times: a median would leave out the frames that are also perceived."""
+
+
 @dataclass
 class Speeds:
     format_version: int
@@ -66,6 +77,8 @@ class Speeds:
     skipped: dict[str, str] = field(default_factory=dict)
     """What this machine or these options cannot measure, and why."""
     failed: dict[str, str] = field(default_factory=dict)
+    tiers: list[TierRun] = field(default_factory=list)
+    tier_streams: list[StreamRun] = field(default_factory=list)
 
 
 def ratios(models: list[Run], rivals: list[Run]) -> list[Ratios]:
@@ -83,6 +96,12 @@ def ratios(models: list[Run], rivals: list[Run]) -> list[Ratios]:
         )
         for run in models
     ]
+
+
+def with_ratios(run: TierRun, rivals: list[Run]) -> TierRun:
+    beside = (rival for rival in rivals if rival.size_hw == run.size_hw)
+    times = {rival.name: run.timing.fps / rival.timing.fps for rival in beside}
+    return replace(run, times_as_fast_as=times)
 
 
 def size_name(size_hw: tuple[int, int]) -> str:

@@ -64,7 +64,7 @@ def time_runtime(bundle: Path, frame_bgr: Frame, budget: Budget) -> Timing:
 
 
 def runtime_laps(backend: Backend, frame_bgr: Frame) -> Iterator[dict[str, float]]:
-    with Restorer(backend=_Replay(backend)) as restorer:
+    with Restorer(backend=_Replay(backend), tier="photo") as restorer:
         results = restorer.stream(repeat(frame_bgr))
         next(results)  # the one frame that runs the graphs
         while True:
@@ -88,7 +88,7 @@ def _model_laps(backend: Backend, frame_bgr: Frame) -> Iterator[dict[str, float]
 
     def lap() -> dict[str, float]:
         perception, perceive_s = timed(lambda: model.perceive(frame_bgr))
-        _, restore_s = timed(lambda: model.restore(frame_bgr, perception, mask))
+        _, restore_s = timed(lambda: model.restore(frame_bgr, perception, mask, "photo"))
         return {"perceive": perceive_s, "restore": restore_s}
 
     return (lap() for _ in count())
