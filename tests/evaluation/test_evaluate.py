@@ -55,6 +55,20 @@ def test_the_oracle_costs_a_run_only_where_the_masks_differ(photos, evaluate, ba
     assert wrong["oracle"] != wrong["restored"]
 
 
+def test_a_tier_is_scored_as_a_user_gets_it(photos, evaluate, backend):
+    backend.residual = {"low_light": 9}
+    tone, photo = (evaluate(photos, "--tasks=low", "--tier", tier) for tier in ("tone", "photo"))
+    with Restorer(backend=backend, tier="tone") as restorer:
+        scores_db = [
+            psnr(
+                restorer.restore(benchmark_frame(p.read(), ("low_light",), p.name)).frame, p.read()
+            )
+            for p in find_photos(photos)
+        ]
+    assert tone["model"]["tier"] == "tone" and tone["tasks"] != photo["tasks"]
+    assert tone["tasks"]["low_light"]["restored"]["psnr_db"] == pytest.approx(fmean(scores_db))
+
+
 def test_the_perceiver_is_scored_as_worked_out_by_hand(tmp_path, evaluate):
     levels = {"clear": (120,) * 4, "low": (30, 30, 30, 100), "haze": (30, 30), "low_haze": (30,)}
     for folder, values in levels.items():
@@ -96,7 +110,7 @@ def test_options_limit_the_work(tmp_path, evaluate, backend):
         save(tmp_path / "photos" / f"{index}.png", flat(30))
     options = ["--tasks", "clean,rain+snow", "--max-photos", "2", "--no-classical"]
     scores = evaluate(tmp_path / "photos", *options)
-    assert backend.calls["perceiver"] == 4
+    assert backend.calls["perceiver"] == 4 + 2  # the oracle looks again
     assert [harm["name"] for harm in scores["clean"]["worst"]] == ["0.png", "3.png"]
     assert scores["groups"]["other"]["classical"] is None
 

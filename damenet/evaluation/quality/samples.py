@@ -53,6 +53,11 @@ class Samples:
         check_photos([*self.photos, *(pair.degraded for pair in pairs)])
         self._count = len(self.photos) * len(self._made) + len(pairs)
 
+    @property
+    def has_clean(self) -> bool:
+        """Whether each clean photo is a sample too."""
+        return CLEAN in self._made
+
     def __len__(self) -> int:
         return self._count
 

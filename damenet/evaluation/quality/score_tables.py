@@ -1,5 +1,7 @@
 """An evaluation's results as text."""
 
+from itertools import compress
+
 from damenet.evaluation.quality.scores import EXPOSURE_NOTES, HARMLESS_DB, Quality, Row, Scores
 from damenet.evaluation.tables import cell, text_table
 
@@ -21,16 +23,28 @@ def score_tables(scores: Scores) -> str:
         ]
         parts += [
             text_table(["factor", "precision", "recall", "F1"], rows),
-            f"Macro F1 {perceiver.macro_f1:.3f}, exact mask {perceiver.exact_match:.1%}.",
+            f"Macro F1 {perceiver.macro_f1:.3f}, exact mask {percent(perceiver.exact_match, 1)}.",
         ]
     if clean := scores.clean:
         parts.append(
-            f"Clean pictures ({clean.pictures}): {clean.untouched:.1%} untouched, "
-            f"{clean.harmless:.1%} untouched or above {HARMLESS_DB:.0f} dB."
+            f"Clean pictures: {round(clean.untouched * clean.pictures)} of {clean.pictures} "
+            f"untouched, {clean.pictures - clean.harmed} untouched or above {HARMLESS_DB:.0f} dB."
+        )
+    if scores.identical:
+        parts.append(
+            f"Inputs that equal their clean twins, and count as clean: {scores.identical}."
         )
     if scores.faults:
         parts.append(f"Faults: {scores.faults}. Those pictures are scored as they came in.")
     return "\n\n".join(parts)
+
+
+def percent(share: float | None, places: int = 0) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if share is not None and 0 < share < 1:
+        step = 10 ** -(places + 2)
+        share = min(max(share, step), 1 - step)
+    return cell(share, f".{places}%")
 
 
 def quality_cell(quality: Quality | None) -> str:
@@ -38,16 +52,20 @@ def quality_cell(quality: Quality | None) -> str:
 
 
 def _quality_table(kind: str, rows: dict[str, Row]) -> str:
-    return text_table(
-        [kind, "input", "classical", "restored", "gain", "oracle", "exact mask"],
+    """Without the columns that were not measured."""
+    header = [kind, "input", "classical", "restored", "gain", "oracle", "exact mask", "worse"]
+    lines = [
         [
-            [
-                name,
-                *map(quality_cell, (row.input, row.classical, row.restored)),
-                f"{row.gain_db:+.2f}",
-                quality_cell(row.oracle),
-                cell(row.exact_match, ".0%"),
-            ]
-            for name, row in rows.items()
-        ],
+            name,
+            *map(quality_cell, (row.input, row.classical, row.restored)),
+            f"{row.gain_db:+.2f}",
+            quality_cell(row.oracle),
+            percent(row.exact_match),
+            f"{row.worse}/{row.pictures}",
+        ]
+        for name, row in rows.items()
+    ]
+    measured = [set(column) != {"-"} for column in zip(*lines, strict=True)]
+    return text_table(
+        list(compress(header, measured)), [list(compress(line, measured)) for line in lines]
     )

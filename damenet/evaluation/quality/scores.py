@@ -8,6 +8,8 @@ from damenet.bundle.manifest import TrainingRecord
 
 SCORES_VERSION = 1
 HARMLESS_DB = 40.0
+WORSE_DB = 1.0
+"""A degraded picture that loses more than this was made worse."""
 UNLABELLED = "unlabelled"
 """The task and group of pairs whose factors are unknown."""
 
@@ -40,6 +42,8 @@ class Row:
     exact_match: float | None
     named: dict[str, float]
     """The share of pictures in which the perceiver named each factor."""
+    worse: int = 0
+    """How many pictures lost more than `WORSE_DB`."""
 
     @property
     def gain_db(self) -> float:
@@ -78,6 +82,7 @@ class CleanScores:
     harmless: float
     """The share untouched or above `HARMLESS_DB`."""
     worst: tuple[Harm, ...]
+    harmed: int = 0
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,7 @@ class ModelFacts:
     backend: str
     ablations: tuple[str, ...]
     unseen_tasks: Exposure
+    tier: str = "auto"
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,8 @@ class Scores:
     clean: CleanScores | None
     faults: int
     """Pictures for which the model's output was not finite. They are scored as they came in."""
+    identical: int = 0
+    """Inputs that were as good as their clean twins, and so count as clean pictures."""
 
 
 def unseen_exposure(training: Sequence[TrainingRecord]) -> Exposure:

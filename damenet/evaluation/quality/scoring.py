@@ -1,7 +1,9 @@
 """Run a model over the samples, and score what a user would get."""
 
 import logging
+from dataclasses import replace
 
+import cv2
 import numpy as np
 from tqdm import tqdm
 
@@ -17,39 +19,44 @@ from damenet.evaluation.quality.scores import (
     unseen_exposure,
 )
 from damenet.evaluation.quality.tally import CleanTally, Outcome, TaskTally, row_name
-from damenet.mdur.metrics import psnr, ssim
-from damenet.mdur.tasks import CLEAN, FACTORS, Task, task_mask
-from damenet.runtime.model import Model, NotFiniteError
+from damenet.mdur.metrics import MAX_PSNR_DB, psnr, ssim
+from damenet.mdur.tasks import CLEAN, FACTORS, Task
+from damenet.runtime.model import Model
+from damenet.runtime.restorer import Restorer, Result
 
 log = logging.getLogger(__name__)
 
+_IDENTICAL_DB = 48.0  # a difference of about one level
 
-def evaluate(model: Model, samples: Samples, classical: bool = True) -> tuple[Scores, Gallery]:
+
+def evaluate(
+    model: Model, samples: Samples, classical: bool = True, tier: str = "auto"
+) -> tuple[Scores, Gallery]:
     tally, clean, gallery = TaskTally(), CleanTally(), Gallery(len(samples.photos))
-    faults = 0
-    for sample in tqdm(samples, unit="picture", disable=None):
-        try:
-            active, restored, oracle = _restore(model, sample)
-        except NotFiniteError as error:
-            # The runtime fails open, so the raw picture is what a user would get.
-            log.warning("%s, %s: %s", sample.name, row_name(sample.task), error)
-            active, restored, oracle = CLEAN, sample.degraded, sample.degraded
-            faults += 1
-        gallery.offer(sample, restored)
-        if sample.task == CLEAN:
-            untouched = np.array_equal(restored, sample.degraded)
-            clean.add(sample.name, active, psnr(restored, sample.degraded), untouched)
-        else:
-            tally.add(_outcome(sample, active, restored, oracle, classical))
-
-    manifest = model.manifest
-    facts = ModelFacts(
-        manifest.profile,
-        manifest.precision,
-        model.backend.name,
-        manifest.ablations,
-        unseen_exposure(manifest.training),
-    )
+    faults = identical = 0
+    with Restorer(backend=model.backend, tier=tier) as restorer:
+        for sample in tqdm(samples, unit="picture", disable=None):
+            if sample.task != CLEAN and cv2.PSNR(sample.degraded, sample.clean) >= _IDENTICAL_DB:
+                # There is nothing to gain, and its 100 dB would swamp the mean of the others.
+                sample = replace(sample, task=CLEAN, clean=sample.degraded)
+                identical += 1
+                if samples.has_clean:
+                    continue
+            result, oracle = _restore(restorer, sample)
+            if fault := result.fault or oracle.fault:
+                log.warning("%s, %s: %s", sample.name, row_name(sample.task), fault)
+                faults += 1
+            if sample.task == CLEAN:
+                after_db = psnr(result.frame, sample.degraded)
+                untouched = np.array_equal(result.frame, sample.degraded)
+                clean.add(sample.name, result.active, after_db, untouched)
+                scores_db = MAX_PSNR_DB, after_db
+            else:
+                outcome = _outcome(sample, result.active, result.frame, oracle.frame, classical)
+                tally.add(outcome)
+                scores_db = outcome.input.psnr_db, outcome.restored.psnr_db
+            gallery.offer(sample, result.frame, scores_db)
+        facts = model_facts(restorer)
     scores = Scores(
         SCORES_VERSION,
         facts,
@@ -61,19 +68,31 @@ def evaluate(model: Model, samples: Samples, classical: bool = True) -> tuple[Sc
         perceiver=tally.perceiver(),
         clean=clean.scores(),
         faults=faults,
+        identical=identical,
     )
     return scores, gallery
 
 
-def _restore(model: Model, sample: Sample) -> tuple[Task, Frame, Frame]:
-    """The predicted factors, the picture restored with them, and with the true ones."""
-    perception = model.perceive(sample.degraded)
-    mask = model.mask(perception.scores)
-    active = tuple(factor for factor, on in zip(FACTORS, mask, strict=True) if on)
-    restored = model.restore(sample.degraded, perception, mask) if active else sample.degraded
-    if not sample.task or sample.task == active:
-        return active, restored, restored
-    return active, restored, model.restore(sample.degraded, perception, task_mask(sample.task))
+def model_facts(restorer: Restorer) -> ModelFacts:
+    manifest = restorer.backend.manifest
+    return ModelFacts(
+        manifest.profile,
+        manifest.precision,
+        restorer.backend.name,
+        manifest.ablations,
+        unseen_exposure(manifest.training),
+        restorer.tier,
+    )
+
+
+def _restore(restorer: Restorer, sample: Sample) -> tuple[Result, Result]:
+    """The picture as a user gets it, and with the true factors switched on and the others off."""
+    restorer.factors = {}
+    result = restorer.restore(sample.degraded)
+    if not sample.task or sample.task == result.active or result.fault:
+        return result, result
+    restorer.factors = {factor: "on" if factor in sample.task else "off" for factor in FACTORS}
+    return result, restorer.restore(sample.degraded)
 
 
 def _outcome(

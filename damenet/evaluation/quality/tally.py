@@ -10,6 +10,7 @@ import numpy as np
 from damenet.evaluation.quality.scores import (
     HARMLESS_DB,
     UNLABELLED,
+    WORSE_DB,
     CleanScores,
     FactorScores,
     Harm,
@@ -100,7 +101,9 @@ class CleanTally:
         if not (count := self._pictures):
             return None
         harmless = (count - self._harmed) / count
-        return CleanScores(count, self._untouched / count, harmless, tuple(self._worst))
+        return CleanScores(
+            count, self._untouched / count, harmless, tuple(self._worst), self._harmed
+        )
 
 
 def row_name(task: Task | None) -> str:
@@ -109,13 +112,14 @@ def row_name(task: Task | None) -> str:
 
 class _Sums:
     def __init__(self) -> None:
-        self.pictures = self.exact = 0
+        self.pictures = self.exact = self.worse = 0
         self.named = np.zeros(len(FACTORS))
         self._qualities: dict[str, Quality] = {}
 
     def add(self, outcome: Outcome) -> None:
         self.pictures += 1
         self.exact += outcome.active == outcome.task
+        self.worse += outcome.restored.psnr_db < outcome.input.psnr_db - WORSE_DB
         self.named += task_mask(outcome.active)
         for method in ("input", "classical", "restored", "oracle"):
             if (new := getattr(outcome, method)) is not None:
@@ -135,6 +139,7 @@ class _Sums:
             means.get("oracle"),
             exact_match=self.exact / self.pictures if "oracle" in means else None,
             named=dict(zip(FACTORS, (self.named / self.pictures).tolist(), strict=True)),
+            worse=self.worse,
         )
 
 
@@ -151,6 +156,7 @@ def _mean_row(rows: list[Row]) -> Row:
         _mean_quality(oracle) if len(oracle) == len(rows) else None,
         exact_match=fmean(exact) if len(exact) == len(rows) else None,
         named={factor: fmean(row.named[factor] for row in rows) for factor in FACTORS},
+        worse=sum(row.worse for row in rows),
     )
 
 
