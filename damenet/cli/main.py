@@ -4,14 +4,17 @@ import argparse
 import importlib
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import NoReturn
 
 from damenet import __version__
 from damenet.errors import DamenetError
+from damenet.runtime.app.console import unblocked_console
 
 COMMANDS = {
-    "stream": "restore a camera, a video, a photo or a folder",
+    "stream": "restore a camera, videos, photos or folders",
+    "ros": "restore a ROS 2 image topic",
     "export": "write an ONNX bundle and build its TensorRT engines",
     "train": "train both networks on clean photos",
     "evaluate": "score a model on the 43 tasks",
@@ -20,6 +23,7 @@ COMMANDS = {
     "benchmark": "time each stage, backend and precision",
     "doctor": "check this machine, and say how to fix what is missing",
 }
+_IN_FLIGHT = ("stream", "ros")
 _EXTRAS = {
     **dict.fromkeys(["torch", "accelerate", "filelock", "safetensors", "tensorboard"], "train"),
     **dict.fromkeys(["onnxslim", "open_clip", "transformers", "huggingface_hub"], "train"),
@@ -51,8 +55,24 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_command(command: str, argv: Sequence[str] | None = None, prog: str | None = None) -> int:
     """Run `damenet.cli.<command>`, a module with `add_arguments(parser)` and `run(arguments)`."""
-    logging.basicConfig(format="%(message)s")
+    with unblocked_console() if command in _IN_FLIGHT else nullcontext(), _logging_to_stderr():
+        return _run(command, argv, prog)
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    """Unless the program that called has set logging up itself."""
+    root, handler = logging.getLogger(), logging.StreamHandler()
     logging.getLogger("damenet").setLevel(logging.INFO)
+    if not root.handlers:
+        root.addHandler(handler)
+    try:
+        yield
+    finally:
+        root.removeHandler(handler)
+
+
+def _run(command: str, argv: Sequence[str] | None, prog: str | None) -> int:
     try:
         module = importlib.import_module(f"damenet.cli.{command}")
         parser = _Parser(prog, description=module.__doc__)
