@@ -10,11 +10,20 @@ from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_
 
 from damenet.core.factors import FACTORS
 from damenet.core.settings import Settings, read_yaml, validated
+from damenet.core.sizes import NAMED_SIZES_HW as NAMED_SIZES_HW
+from damenet.core.sizes import parse_size_hw
 from damenet.errors import DamenetError
 
 
 def _from_home(text: str) -> str:
     return os.path.expanduser(text)  # noqa: PTH111 (Path's raises on a name such as ~draft.mp4)
+
+
+def _some_text(text: str) -> str:
+    """Not a length constraint, for which pydantic refuses a file name that is not UTF-8."""
+    if not text:
+        raise ValueError("it is empty")
+    return _from_home(text)
 
 
 View = Literal["restored", "overlay", "side-by-side"]
@@ -23,9 +32,8 @@ Switch = Literal["off", "auto", "on"]
 Codec = Literal["h264", "h265"]
 Kbps = Annotated[int, Field(ge=50, le=500_000)]
 HomePath = Annotated[Path, AfterValidator(lambda path: Path(_from_home(str(path))))]
-Text = Annotated[str, Field(min_length=1), AfterValidator(_from_home)]
+Text = Annotated[str, AfterValidator(_some_text)]
 
-NAMED_SIZES_HW = {"360p": (360, 640), "720p": (720, 1280), "1080p": (1080, 1920)}
 _SOURCES = ("camera", "input", "demo")
 _PREVIEW_HOST, _PREVIEW_PORT = "127.0.0.1", 8080
 
@@ -46,7 +54,7 @@ class ControlConfig(Settings):
     factor: tuple[tuple[str, Switch], ...] = ()
     """Pairs of a factor and its switch. Those left out are "auto"."""
     strength: Annotated[float, Field(ge=0, le=1)] = 1
-    protect: tuple[tuple[int, int, int, int], ...] = ()
+    protect: Annotated[tuple[tuple[int, int, int, int], ...], Field(max_length=64)] = ()
     """X, Y, width and height of each region, in pixels."""
 
     @field_validator("factor", mode="before")
@@ -173,11 +181,7 @@ class StreamConfig(ControlConfig):
     def _width_x_height(cls, value: Any) -> Any:
         if value is None or isinstance(value, list | tuple):
             return value
-        if size_hw := NAMED_SIZES_HW.get(str(value)):
-            return size_hw[::-1]
-        if match := re.fullmatch(r"(\d+)[xX](\d+)", str(value)):
-            return match.groups()
-        raise ValueError(f"expected WIDTHxHEIGHT, such as 1280x720, or {', '.join(NAMED_SIZES_HW)}")
+        return parse_size_hw(str(value))[::-1]
 
     @field_validator("preview", mode="before")
     @classmethod
@@ -198,7 +202,9 @@ class StreamConfig(ControlConfig):
         return self
 
 
-def load_stream_config(path: Path | None, flags: Mapping[str, Any]) -> StreamConfig:
+def load_stream_config(
+    path: Path | None, flags: Mapping[str, Any], origin: str = "command line"
+) -> StreamConfig:
     """`flags` holds only what was typed, and wins over the file."""
     values: dict[str, Any] = {}
     if path is not None:
@@ -209,10 +215,11 @@ def load_stream_config(path: Path | None, flags: Mapping[str, Any]) -> StreamCon
             values[field] = value
         in_file = validated(StreamConfig, values, str(path))
         if "factor" in flags:  # each factor is a setting of its own
-            flags = {**flags, "factor": [*in_file.factor, *flags["factor"]]}
+            typed = validated(ControlConfig, {"factor": flags["factor"]}, origin)
+            flags = {**flags, "factor": in_file.factor + typed.factor}
     if any(name in flags for name in _SOURCES):
         values = {key: value for key, value in values.items() if key not in _SOURCES}
-    config = validated(StreamConfig, values | dict(flags), "command line")
+    config = validated(StreamConfig, values | dict(flags), origin)
     if all(getattr(config, name) is None for name in _SOURCES):
         raise DamenetError("nothing to restore: give --camera, --input or --demo")
     return config

@@ -1,4 +1,4 @@
-"""Restore drone video on board. `Restorer` and `open_source` are the whole API."""
+"""Restore drone video on board. `Restorer`, `open_source` and `open_stream` are the whole API."""
 
 import importlib
 import sys
@@ -8,11 +8,12 @@ from damenet.errors import DamenetError
 from damenet.layout import Finder
 
 if TYPE_CHECKING:
+    from damenet.runtime.app.stream import open_stream
     from damenet.runtime.restorer import Restorer, Result, Session
     from damenet.runtime.sources import open_source
 
 __version__ = "0.1.0"
-__all__ = ["DamenetError", "Restorer", "Result", "Session", "open_source"]
+__all__ = ["DamenetError", "Restorer", "Result", "Session", "open_source", "open_stream"]
 
 sys.meta_path.insert(0, Finder())
 
@@ -21,6 +22,7 @@ _HOMES = {
     "Result": "restorer",
     "Session": "restorer",
     "open_source": "sources",
+    "open_stream": "app.stream",
 }
 
 

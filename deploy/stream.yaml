@@ -6,6 +6,8 @@ size: 1280x720
 fps: 30
 
 model: /opt/damenet/bundle
+# factor: {snow: off}           # see docs/controls.md
+# protect: [[0, 0, 1280, 40]]   # the camera's own text
 
 output:
   - /var/lib/damenet/

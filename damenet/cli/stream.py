@@ -3,6 +3,8 @@
 import argparse
 import logging
 from collections.abc import Callable
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import NoReturn, get_args
 
@@ -15,6 +17,8 @@ from damenet.runtime.app.controls import apply_controls
 from damenet.runtime.app.demo.flight import SHIPPED_PHOTO, DemoSource
 from damenet.runtime.app.pipeline import Pipeline
 from damenet.runtime.app.signals import on_stop_signals
+from damenet.runtime.app.stand_in import or_stand_in
+from damenet.runtime.app.systemd import ServiceWatchdog
 from damenet.runtime.restorer import Restorer, Result
 from damenet.runtime.sinks.plan import Plan, plan_outputs, refuse_overlap
 from damenet.runtime.sinks.window import why_no_window
@@ -161,8 +165,11 @@ def _run_demo(config: StreamConfig) -> int:
 def _run_pipeline(
     config: StreamConfig, source: Source, plan: Plan, draw: Callable[[Result], Frame] | None = None
 ) -> Pipeline:
-    with _open_restorer(config) as restorer:
-        pipeline = Pipeline(config, source, restorer, plan, draw)
+    model = partial(Restorer, config.model, config.backend)
+    restorer = apply_controls(config, or_stand_in(model) if source.live else model())
+    with closing(restorer):
+        watchdog = ServiceWatchdog(source.name)
+        pipeline = Pipeline(config, source, restorer, plan, draw, on_status=[watchdog.report])
         with on_stop_signals(pipeline.stop):
             pipeline.run()
     return pipeline

@@ -1,17 +1,21 @@
 """Join a source, the restorer and the outputs, and run until the source ends or a stop is asked."""
 
 import logging
-from collections.abc import Callable, Iterator
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import islice
 from threading import Event, Thread
 
 from damenet.configs.stream import StreamConfig
+from damenet.runtime.app.journal import Journal
 from damenet.runtime.app.monitor import Monitor
-from damenet.runtime.app.preview.server import PreviewServer
+from damenet.runtime.app.stand_in import AnyRestorer, StandIn
+from damenet.runtime.app.status import Status
+from damenet.runtime.app.watchers import Watchers
 from damenet.runtime.capture import Capture
-from damenet.runtime.restorer import Restorer, Result
-from damenet.runtime.sinks.encoder import LIVE_BITRATE_KBPS
+from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.outputs import Outputs
 from damenet.runtime.sinks.overlay import VIEWS
 from damenet.runtime.sinks.plan import Plan
@@ -25,27 +29,38 @@ from damenet.errors import DamenetError
 logger = logging.getLogger(__name__)
 
 _POLL_S, _WINDOW_POLL_S = 0.1, 0.01
+_REPORT_S = 1.0
 _LAST_FRAME_WAIT_S = 0.2
 _OUTPUT_WAIT_S = 5.0
 
 
 class Pipeline:
     """Decoding, inference and each output have their own threads. `run`'s thread only watches, so
-    a stop never waits for a frame."""
+    a stop never waits for a frame.
+
+    `on_result` gets each result once the outputs have it, and holds up the next frame until it
+    returns; it replaces the progress bar. Each of `on_status` is called every second.
+    """
 
     def __init__(
         self,
         config: StreamConfig,
         source: Source,
-        restorer: Restorer,
+        restorer: AnyRestorer,
         plan: Plan,
         draw: Callable[[Result], Frame] | None = None,
+        on_result: Callable[[Result], object] | None = None,
+        on_status: Sequence[Callable[[Status], None]] = (),
     ) -> None:
-        self.monitor = Monitor(restorer)
+        self.monitor = Monitor(restorer, source, config.model)
         self.stopped = False
         """Whether `stop` was called."""
+        self.started = Event()
+        """Set once `run` has opened everything, and is past any mistake in the settings."""
         self._config, self._source, self._restorer, self._plan = config, source, restorer, plan
         self._draw = draw or VIEWS[config.view or "restored"]
+        self._on_result = on_result
+        self._on_status = [*on_status, *([Journal().report] if source.live else [])]
         self._ended = Event()
         self._error: Exception | None = None
 
@@ -54,15 +69,24 @@ class Pipeline:
         self.stopped = True
 
     def run(self) -> None:
-        """Raises DamenetError, once every file is closed, if the source or any output failed."""
+        """Raises DamenetError, once every file is closed, if any part failed."""
         config, source = self._config, self._source
+        # A preview that is the only output is not one that the run can do without.
+        seen = bool(config.output or config.raw_output or config.telemetry or self._on_result)
+        watchers = Watchers(config, self.monitor, source.live and (seen or config.window))
         with ExitStack() as stack:
-            window = self._open_controls(stack)
-            outputs = Outputs(self._plan, self._draw, source.fps, source.live, config.bitrate_kbps)
+            stack.enter_context(closing(self.monitor))
+            stack.enter_context(watchers).open(self._plan, self._draw)
+            window = stack.enter_context(closing(Window(self._draw))) if config.window else None
+            outputs = Outputs(
+                self._plan, self._draw, source.fps, source.live, config.bitrate_kbps, source=source
+            )
+            self.monitor.watch_outputs(lambda: outputs.states)
             worker = Thread(target=self._restore, args=(outputs,), name="restore", daemon=True)
             worker.start()
+            self.started.set()
             try:
-                self._watch(outputs, window)
+                self._watch(outputs, watchers, window)
             finally:
                 whole_file = self._ended.is_set() and not source.live
                 self._ended.set()
@@ -72,8 +96,9 @@ class Pipeline:
         self._summarise(outputs)
         if self._error:
             raise self._error
-        if outputs.failures:
-            raise DamenetError("; ".join(outputs.failures))
+        no_model = [self._restorer.reason] if isinstance(self._restorer, StandIn) else []
+        if failures := [*no_model, *watchers.failures.values(), *outputs.failures]:
+            raise DamenetError("; ".join(failures))
 
     def check_complete(self) -> None:
         """After `run` on a file: raise DamenetError if it was stopped, or nothing was restored."""
@@ -83,38 +108,28 @@ class Pipeline:
         if latest and modes["fault"] == modes.total():
             raise DamenetError(f"no frame could be restored, so the output is raw: {latest.fault}")
 
-    def _open_controls(self, stack: ExitStack) -> Window | None:
-        config = self._config
-        if config.preview:
-            stack.enter_context(closing(PreviewServer(config.preview, self.monitor)))
-        if config.mavlink:
-            from damenet.runtime.app.mavlink.camera import MavlinkCamera, StreamAdvert
-
-            advert = None
-            if self._plan.receivers:
-                bitrate_kbps = config.bitrate_kbps or LIVE_BITRATE_KBPS
-                advert = StreamAdvert(self._plan.receivers[0].port, bitrate_kbps, self._draw)
-            camera = MavlinkCamera(config.mavlink, config.mavlink_system, self.monitor, advert)
-            stack.enter_context(closing(camera))
-        return stack.enter_context(closing(Window(self._draw))) if config.window else None
-
     def _restore(self, outputs: Outputs) -> None:
         source, most = self._source, self._config.max_frames
         total = min(filter(None, (source.frame_count, most)), default=None)
-        capture: Capture
+        in_hand: deque[Capture] = deque()
 
         def captures() -> Iterator[Capture]:
-            nonlocal capture  # the restorer is lazy, so each result is of the latest one
-            for capture in islice(source, most):  # noqa: UP028
+            for capture in islice(source, most):
+                in_hand.append(capture)
+                self.monitor.take()
                 yield capture
 
         try:
-            with tqdm(total=total, unit="frame", leave=False, disable=source.live or None) as bar:
-                for result in self._restorer.stream(captures()):
+            hidden = bool(source.live or self._on_result) or None  # None: unless on a terminal
+            with tqdm(total=total, unit="frame", leave=False, disable=hidden) as bar:
+                for result in self._restorer.stream(captures(), live=source.live):
                     if self._ended.is_set():
                         return
+                    capture = in_hand.popleft()
                     outputs.write(result, capture.duration_s, capture.pixel_aspect)
                     self.monitor.update(result)
+                    if self._on_result:
+                        self._on_result(result)
                     bar.update()
         except Exception as error:
             if not self._ended.is_set():
@@ -122,27 +137,29 @@ class Pipeline:
         finally:
             self._ended.set()
 
-    def _watch(self, outputs: Outputs, window: Window | None) -> None:
+    def _watch(self, outputs: Outputs, watchers: Watchers, window: Window | None) -> None:
         config = self._config
-        watched = config.preview or config.window or config.mavlink
+        watched = config.preview or config.window or config.mavlink or self._on_result
+        report_at_s = 0.0
         while not self.stopped and not self._ended.wait(_WINDOW_POLL_S if window else _POLL_S):
             if not self._source.live and outputs.failures:
                 return
             if outputs.all_failing and not watched:
                 return
-            key = window.show(self.monitor.latest) if window else ""
+            if time.monotonic() >= report_at_s:
+                report_at_s = time.monotonic() + _REPORT_S
+                watchers.retry()
+                status = self.monitor.status()
+                for report in self._on_status:
+                    report(status)
+            key = window.show(self.monitor.latest, self.monitor.has_signal) if window else ""
             if key == "q":
                 self.stop()
             elif key == "b":
-                self.monitor.bypass = not self.monitor.bypass
+                self.monitor.change({"bypass": not self.monitor.bypass}, "the window")
 
     def _summarise(self, outputs: Outputs) -> None:
-        latest, modes = self.monitor.latest, self.monitor.modes
-        if latest is None:
-            return
-        counts = [f"{count} {mode}" for mode, count in modes.most_common()]
-        if latest.dropped:
-            counts.append(f"{latest.dropped} more dropped to stay live")
-        logger.info("%d frames: %s", modes.total(), ", ".join(counts))
+        for line in self.monitor.tally.summary():
+            logger.info("%s", line)
         for name, count in outputs.dropped.items():
             logger.warning("%s could not keep up, and missed %d frames", name, count)

@@ -18,10 +18,11 @@ _TRACK: Colour = (66, 55, 46)
 _DIM: Colour = (170, 156, 143)
 _WHITE: Colour = (250, 246, 242)
 _ACCENT: Colour = (190, 214, 52)
+_CAUTION: Colour = (60, 190, 250)
 _MODES: dict[str, tuple[str, Colour]] = {
     "restored": ("Restored", _ACCENT),
     "clean": ("Clean: left as it is", _WHITE),
-    "bypass": ("Bypass: raw picture", (60, 190, 250)),
+    "bypass": ("Bypass: raw picture", _CAUTION),
     "fault": ("Fault: raw picture", (100, 100, 255)),
 }
 _MAX_HALF_WIDTH = 1920  # two of them are as wide as common decoders go
@@ -36,7 +37,7 @@ def overlay(result: Result) -> Frame:
         strip = canvas[-_panel_height(unit) :]
         strip //= 4
         _draw_scores(strip, result, unit)
-        _draw_label(canvas, *_MODES[result.mode], 0, unit)
+        _draw_label(canvas, *_label(result), 0, unit)
     return canvas
 
 
@@ -59,7 +60,7 @@ def side_by_side(result: Result, caption: str = "Input", credit: str = "") -> Fr
         corner //= 3
         _draw_text(corner, credit, 4, 1, size_px, _WHITE)
     _draw_label(canvas, caption, _WHITE, 0, unit)
-    _draw_label(canvas, *_MODES[result.mode], half, unit)
+    _draw_label(canvas, *_label(result), half, unit)
     return canvas
 
 
@@ -68,6 +69,14 @@ VIEWS: dict[View, Callable[[Result], Frame]] = {
     "overlay": overlay,
     "side-by-side": side_by_side,
 }
+
+
+def _label(result: Result) -> tuple[str, Colour]:
+    if result.wanted_tier not in (None, result.tier):
+        done = "Light only" if result.tier else "Raw picture"
+        return f"{done}: the {result.wanted_tier} tier is too slow", _CAUTION
+    text, colour = _MODES[result.mode]
+    return (f"{text}: {result.tier} tier" if result.tier else text), colour
 
 
 def _draw_text(
@@ -89,7 +98,8 @@ def _draw_scores(strip: Frame, result: Result, unit: float) -> None:
         name = factor.replace("over_", "over-").replace("_", " ").capitalize()
         _draw_text(strip, name, left, 11 * unit, 14 * unit, _WHITE if active else _DIM)
         colour = _ACCENT if active else _DIM
-        _draw_text(strip, f"{score:.2f}", left + width - 25 * unit, 31 * unit, 12 * unit, colour)
+        figure = "-" if result.mode in ("bypass", "fault") else f"{score:.2f}"
+        _draw_text(strip, figure, left + width - 25 * unit, 31 * unit, 12 * unit, colour)
         bar = strip[
             round(35 * unit) : round(43 * unit), round(left) : round(left + width - 31 * unit)
         ]

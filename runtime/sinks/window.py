@@ -26,16 +26,18 @@ class Window:
     def __init__(self, draw: Callable[[Result], Frame]) -> None:
         self._draw = draw
         self._shown: Result | None = None
+        self._fresh = True
 
-    def show(self, result: Result | None) -> str:
-        """Draw `result` if it is new, and return the key that was pressed, if any."""
+    def show(self, result: Result | None, fresh: bool = True) -> str:
+        """Draw `result` if it is new, in grey unless `fresh`. Returns the key pressed, if any."""
         if result is None:
             return ""
         if self._shown is None:
             cv2.namedWindow(_TITLE, cv2.WINDOW_NORMAL | cv2.WINDOW_KEEPRATIO)
-        if result is not self._shown:
-            cv2.imshow(_TITLE, self._draw(result))
-            self._shown = result
+        if result is not self._shown or fresh != self._fresh:
+            picture = self._draw(result)
+            cv2.imshow(_TITLE, picture if fresh else cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY) // 3)
+            self._shown, self._fresh = result, fresh
         key = cv2.waitKey(1) & 0xFF
         return {ord("b"): "b", ord("q"): "q", 27: "q"}.get(key, "")
 

@@ -1,26 +1,30 @@
-"""Announce the video to the ground station, report the scores, and take the pilot's switch."""
+"""Announce the video to the ground station, report the status, and take the controls."""
 
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from threading import Event, Thread
 from typing import Any, NamedTuple
 
 from damenet.runtime.app.mavlink.link import Link
+from damenet.runtime.app.mavlink.parameters import NAMES, Parameters
+from damenet.runtime.app.mavlink.reports import Reporter
 from damenet.runtime.app.monitor import Monitor
+from damenet.runtime.app.status import Problem
 from damenet.runtime.restorer import Result
 from pymavlink.dialects.v20 import common as mavlink
 
 from damenet import __version__
 from damenet.core.frames import Frame
+from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
 
 _REPORT_S = 1.0
 _POLL_S = 0.1
-_NAME_BYTES = 10
-_PARAMETER = "DAME_BYPASS"
+_GONE_S = 5.0
+"""A component that sends no heartbeat for this long has left."""
 _STREAM_ID = 1
 _OLD_REQUESTS = {  # ground stations try these as well as MAV_CMD_REQUEST_MESSAGE
     mavlink.MAV_CMD_REQUEST_CAMERA_INFORMATION: mavlink.MAVLINK_MSG_ID_CAMERA_INFORMATION,
@@ -31,30 +35,45 @@ _OLD_REQUESTS = {  # ground stations try these as well as MAV_CMD_REQUEST_MESSAG
     ),
     mavlink.MAV_CMD_REQUEST_VIDEO_STREAM_STATUS: mavlink.MAVLINK_MSG_ID_VIDEO_STREAM_STATUS,
 }
-_NOTICES = {
-    "working": (mavlink.MAV_SEVERITY_INFO, b"damenet: restoration on"),
-    "bypass": (mavlink.MAV_SEVERITY_NOTICE, b"damenet: bypass, raw picture"),
-    "fault": (mavlink.MAV_SEVERITY_WARNING, b"damenet: fault, raw picture"),
-    "lost": (mavlink.MAV_SEVERITY_WARNING, b"damenet: no signal from the camera"),
+_STREAM_TYPES = {
+    "rtp": mavlink.VIDEO_STREAM_TYPE_RTPUDP,
+    "udp": 3,  # MPEG-TS, which pymavlink's releases name differently
+    "rtsp": mavlink.VIDEO_STREAM_TYPE_RTSP,
 }
+_ENCODINGS = {
+    "h264": mavlink.VIDEO_STREAM_ENCODING_H264,
+    "h265": mavlink.VIDEO_STREAM_ENCODING_H265,
+}
+_URI_BYTES = 160
 
 
 class StreamAdvert(NamedTuple):
-    port: int
+    port: int | str
+    """The port to listen on, or for RTSP the URL to play."""
     bitrate_kbps: int
     draw: Callable[[Result], Frame]
     """The view that is sent, which sets the picture's size."""
+    scheme: str = "rtp"
+    codec: str = "h264"
 
 
 class MavlinkCamera:
     def __init__(
-        self, address: str, system: int, monitor: Monitor, advert: StreamAdvert | None
+        self,
+        address: str,
+        system: int,
+        monitor: Monitor,
+        advert: StreamAdvert | None,
+        component: int = mavlink.MAV_COMP_ID_CAMERA,
     ) -> None:
-        self._link = Link(address, system)
+        self._link = Link(address, system, component)
         self._mav = self._link.mav
         self._monitor, self._advert = monitor, advert
+        self._reporter = Reporter(self._mav)
+        self._parameters = Parameters(monitor)
+        self._told_values = self._parameters.read()
         self._started_s = time.monotonic()
-        self._state = "lost"
+        self._twin_heard_s = self._station_heard_s = -math.inf
         self._closed = Event()
         self._thread = Thread(target=self._serve, name="mavlink", daemon=True)
         self._thread.start()
@@ -74,47 +93,71 @@ class MavlinkCamera:
         self._link.close()
 
     def _report(self) -> None:
-        monitor, latest = self._monitor, self._monitor.latest
         self._mav.heartbeat_send(
             mavlink.MAV_TYPE_CAMERA, mavlink.MAV_AUTOPILOT_INVALID, 0, 0, mavlink.MAV_STATE_ACTIVE
         )
-        values = {"bypass": float(monitor.bypass)}
-        state = "lost"
-        if latest is not None and monitor.has_signal:
-            values |= latest.scores | {"latency_ms": latest.latency_ms, "fps": monitor.fps}
-            state = latest.mode if latest.mode in _NOTICES else "working"
-        for name, value in values.items():
-            self._mav.named_value_float_send(self._uptime_ms(), name.encode()[:_NAME_BYTES], value)
-        if state != self._state:
-            self._state = state
-            self._mav.statustext_send(*_NOTICES[state])
+        problem = None
+        if self._link.problem:
+            problem = Problem("no MAVLink", self._link.problem)
+        elif self._has_twin:
+            problem = Problem("another camera has our ID", self._twin_advice, "warning")
+        self._monitor.report("MAVLink", problem)
+        status = self._monitor.status()
+        # A camera takes a moment to open, which is no loss of signal.
+        if status.latest or status.silent_s > _GONE_S:
+            self._reporter.report(status, self._uptime_ms())
+        values = self._parameters.read()
+        self._send_parameters([name for name in NAMES if values[name] != self._told_values[name]])
+
+    @property
+    def _has_twin(self) -> bool:
+        return time.monotonic() - self._twin_heard_s < _GONE_S
+
+    @property
+    def _twin_advice(self) -> str:
+        return f"component {self._mav.srcComponent} is taken, so give another --mavlink-component"
 
     def _handle(self, message: Any) -> None:
+        kind, now_s = message.get_type(), time.monotonic()
+        sender = message.get_srcSystem(), message.get_srcComponent()
+        if kind == "HEARTBEAT" and sender == (self._mav.srcSystem, self._mav.srcComponent):
+            if not self._has_twin:
+                logger.warning("another MAVLink camera has our IDs: %s", self._twin_advice)
+            self._twin_heard_s = now_s
+        elif kind == "HEARTBEAT" and message.type == mavlink.MAV_TYPE_GCS:
+            if now_s - self._station_heard_s > _GONE_S:
+                self._reporter.start_afresh()
+            self._station_heard_s = now_s
         system = getattr(message, "target_system", None)
         component = getattr(message, "target_component", None)
         if system not in (0, self._mav.srcSystem) or component not in (0, self._mav.srcComponent):
             return
-        kind = message.get_type()
         if kind in ("COMMAND_LONG", "COMMAND_INT"):
             self._command(message, addressed=component != 0)
-        elif kind == "PARAM_SET" and message.param_id == _PARAMETER:
-            self._switch(message.param_value)
-            self._send_parameter()
-        elif kind == "PARAM_REQUEST_LIST" or (
-            kind == "PARAM_REQUEST_READ"
-            and (message.param_index == 0 or message.param_id == _PARAMETER)
-        ):
-            self._send_parameter()
+        elif kind == "PARAM_SET" and message.param_id in NAMES:
+            self._set(message.param_id, message.param_value)
+            self._send_parameters([message.param_id])  # the old value is how the protocol refuses
+        elif kind == "PARAM_REQUEST_LIST":
+            self._send_parameters(NAMES)
+        elif kind == "PARAM_REQUEST_READ" and 0 <= message.param_index < len(NAMES):
+            self._send_parameters([NAMES[message.param_index]])
+        elif kind == "PARAM_REQUEST_READ" and message.param_id in NAMES:
+            self._send_parameters([message.param_id])
 
     def _command(self, message: Any, addressed: bool) -> None:
         reply, result = None, mavlink.MAV_RESULT_UNSUPPORTED
-        if message.command == mavlink.MAV_CMD_REQUEST_MESSAGE and math.isfinite(message.param1):
+        if message.command == mavlink.MAV_CMD_USER_1 and addressed:
+            result = self._set("DAME_BYPASS", message.param1)
+        elif message.command == mavlink.MAV_CMD_USER_2 and addressed:
+            result = mavlink.MAV_RESULT_DENIED
+            if message.param1 in range(len(NAMES)):
+                result = self._set(NAMES[int(message.param1)], message.param2)
+        elif self._has_twin:  # the shutter, say, is the real camera's to answer
+            return
+        elif message.command == mavlink.MAV_CMD_REQUEST_MESSAGE and math.isfinite(message.param1):
             reply = self._reply(int(message.param1))
         elif message.command in _OLD_REQUESTS:
             reply = self._reply(_OLD_REQUESTS[message.command])
-        elif message.command == mavlink.MAV_CMD_USER_1 and addressed:
-            known = self._switch(message.param1)
-            result = mavlink.MAV_RESULT_ACCEPTED if known else mavlink.MAV_RESULT_DENIED
         elif message.command == mavlink.MAV_CMD_VIDEO_START_STREAMING and self._advert:
             result = mavlink.MAV_RESULT_ACCEPTED  # it always is streaming
         if reply is not None:
@@ -126,17 +169,19 @@ class MavlinkCamera:
         if reply is not None:
             self._mav.send(reply)
 
-    def _switch(self, value: float) -> bool:
-        if value not in (0, 1):
-            return False
-        self._monitor.bypass = bool(value)
-        logger.info("bypass switched %s over MAVLink", "on" if value else "off")
-        return True
+    def _set(self, name: str, value: float) -> int:
+        try:
+            self._parameters.write(name, value)
+        except DamenetError as error:
+            self._reporter.say(mavlink.MAV_SEVERITY_WARNING, str(error))
+            return int(mavlink.MAV_RESULT_DENIED)
+        return int(mavlink.MAV_RESULT_ACCEPTED)
 
-    def _send_parameter(self) -> None:
-        # A float, because PX4 and ArduPilot pack integer parameters differently.
-        value, kind = float(self._monitor.bypass), mavlink.MAV_PARAM_TYPE_REAL32
-        self._mav.param_value_send(_PARAMETER.encode(), value, kind, 1, 0)
+    def _send_parameters(self, names: Sequence[str]) -> None:
+        values, kind = self._parameters.read(), mavlink.MAV_PARAM_TYPE_REAL32
+        for name in names:
+            self._told_values[name] = value = values[name]
+            self._mav.param_value_send(name.encode(), value, kind, len(NAMES), NAMES.index(name))
 
     def _reply(self, message_id: int) -> Any:
         now_ms = self._uptime_ms()
@@ -154,10 +199,10 @@ class MavlinkCamera:
         if message_id == mavlink.MAVLINK_MSG_ID_VIDEO_STREAM_INFORMATION:
             return self._mav.video_stream_information_encode(
                 count=1,
-                type=mavlink.VIDEO_STREAM_TYPE_RTPUDP,
+                type=_STREAM_TYPES[self._advert.scheme],
                 name=b"damenet",
-                uri=str(self._advert.port).encode(),  # for RTP, the port to listen on
-                encoding=mavlink.VIDEO_STREAM_ENCODING_H264,
+                uri=str(self._advert.port).encode()[:_URI_BYTES],
+                encoding=_ENCODINGS[self._advert.codec],
                 **self._stream_status(self._advert),
             )
         return None
@@ -183,12 +228,13 @@ class MavlinkCamera:
         )
 
     def _stream_status(self, advert: StreamAdvert) -> dict[str, float]:
-        latest = self._monitor.latest
+        status = self._monitor.status()
+        latest = status.latest
         height, width = advert.draw(latest).shape[:2] if latest else (0, 0)
         return {
             "stream_id": _STREAM_ID,
-            "flags": mavlink.VIDEO_STREAM_STATUS_FLAGS_RUNNING,
-            "framerate": self._monitor.fps,
+            "flags": mavlink.VIDEO_STREAM_STATUS_FLAGS_RUNNING if status.signal else 0,
+            "framerate": status.fps,
             "resolution_h": width,
             "resolution_v": height,
             "bitrate": advert.bitrate_kbps * 1000,

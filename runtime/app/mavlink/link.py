@@ -3,8 +3,10 @@
 import logging
 import re
 import time
+from collections import deque
 from typing import Any
 
+from damenet.runtime.app.mavlink.framing import Framer
 from pymavlink import mavutil
 from pymavlink.dialects.v20 import common as mavlink
 
@@ -17,13 +19,16 @@ _SERIAL = re.compile(r"(/dev/[^,]+|COM[0-9]+)(?:[,:]([0-9]+))?")
 _BAUD = 115200
 _READ_BYTES = 4096
 _REOPEN_S = 1.0
+_ECHOES = 256
 
 
 class Link:
     """`mav` sends. pymavlink's own connections choose their protocol version through the process's
     environment, so here they only carry the bytes."""
 
-    def __init__(self, address: str, system: int) -> None:
+    def __init__(
+        self, address: str, system: int, component: int = mavlink.MAV_COMP_ID_CAMERA
+    ) -> None:
         self._udp, self._serial = _UDP.fullmatch(address), _SERIAL.fullmatch(address)
         if not self._serial and not (self._udp and 0 < int(self._udp[3]) < 65536):
             raise DamenetError(
@@ -31,15 +36,18 @@ class Link:
                 f"not {address}"
             )
         self._address = address
-        self.mav = mavlink.MAVLink(self, system, mavlink.MAV_COMP_ID_CAMERA)
-        self.mav.robust_parsing = True
+        self.mav = mavlink.MAVLink(self, system, component)
+        self.problem: str | None = None
+        """Why the link is not open."""
+        self._framer = Framer()
+        self._sent: deque[bytes] = deque(maxlen=_ECHOES)
         self._port: Any = None
-        self._broken = False
         self._reopen_at_s = 0.0
         self._open()
 
     def write(self, data: bytes) -> None:
         if self._port is not None:
+            self._sent.append(bytes(data))
             self._port.write(data)
 
     def receive(self, timeout_s: float) -> list[Any]:
@@ -53,7 +61,9 @@ class Link:
         except OSError as error:
             self._fail(error)
             return []
-        return (self.mav.parse_buffer(data) if data else None) or []
+        messages = self._framer.feed(data) if data else []
+        # A router may hand our own messages back.
+        return [message for message in messages if bytes(message.get_msgbuf()) not in self._sent]
 
     def close(self) -> None:
         port, self._port = self._port, None
@@ -69,11 +79,12 @@ class Link:
         except OSError as error:
             self._fail(error)
         else:
-            self._broken = False
-            logger.info("MAVLink camera on %s, system %d", self._address, self.mav.srcSystem)
+            self.problem = None
+            ids = self.mav.srcSystem, self.mav.srcComponent
+            logger.info("MAVLink camera on %s, system %d, component %d", self._address, *ids)
 
     def _fail(self, error: OSError) -> None:
-        if not self._broken:
+        if not self.problem:
             logger.warning("cannot use MAVLink on %s (%s); still trying", self._address, error)
-        self._broken, self._reopen_at_s = True, time.monotonic() + _REOPEN_S
+        self.problem, self._reopen_at_s = f"{self._address}: {error}", time.monotonic() + _REOPEN_S
         self.close()

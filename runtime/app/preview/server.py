@@ -1,8 +1,9 @@
-"""Serve the preview page, the newest frames and the bypass switch."""
+"""Serve the preview page, the newest frames, the status and the controls."""
 
 import ipaddress
 import json
 import logging
+import secrets
 import socket
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -10,22 +11,23 @@ from importlib.resources import files
 from socketserver import ThreadingTCPServer
 from threading import Thread
 from typing import Any
+from urllib.parse import parse_qsl
 
 import cv2
 import numpy as np
 from damenet.configs.stream import Endpoint
 from damenet.runtime.app.monitor import Monitor
-from damenet.runtime.restorer import Result
-from damenet.runtime.sinks.telemetry import describe
 
+from damenet.core.frames import Frame
 from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
 
+_SCRIPTS = ("page", "board", "picture", "controls")
 _ASSETS = {
     "/": ("page.html", "text/html; charset=utf-8"),
     "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS},
 }
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -34,8 +36,8 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_MAX_BODY_BYTES = 64
-_MAX_SIDE = 1280
+_MAX_BODY_BYTES = 4096
+_MIN_SIDE, _MAX_SIDE = 64, 1280
 _POLL_S = 0.1
 
 
@@ -54,6 +56,9 @@ class PreviewServer(ThreadingTCPServer):
                 "give --preview another port or address"
             ) from error
         self.monitor = monitor
+        self.run = secrets.token_hex(4)
+        """Tells this run's frames from those of the last, which had the same numbers."""
+        self.closed = False
         machine = socket.gethostname().lower()
         self.names = {"localhost", machine, f"{machine}.local", address.host.lower()}
         self.url = f"http://{address.host}:{self.server_address[1]}/"
@@ -61,6 +66,7 @@ class PreviewServer(ThreadingTCPServer):
         logger.info("preview at %s", self.url)
 
     def close(self) -> None:
+        self.closed = True
         self.shutdown()
         self.server_close()
 
@@ -71,9 +77,17 @@ class PreviewServer(ThreadingTCPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: PreviewServer
     timeout = 10
+    # A new connection for each picture would cost a round trip of the radio link.
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def parse_request(self) -> bool:
+        """A connection that was kept open must not answer for a run that is over."""
+        self.close_connection = True
+        return not self.server.closed and super().parse_request()
 
     def do_GET(self) -> None:
-        path, latest = self.path.partition("?")[0], self.server.monitor.latest
+        path, _, query = self.path.partition("?")
         if not self._is_addressed_to_us():
             self.send_error(HTTPStatus.FORBIDDEN, "Open the preview by the board's IP address")
         elif path in _ASSETS:
@@ -81,8 +95,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply((files("damenet.runtime.app.preview") / name).read_bytes(), kind)
         elif path == "/status":
             self._reply_status()
-        elif path == "/frame.jpg" and latest is not None:
-            self._reply(_pair_jpeg(latest), "image/jpeg")
+        elif path == "/frame.jpg":
+            self._reply_frame(dict(parse_qsl(query)))
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
 
@@ -95,14 +109,16 @@ class _Handler(BaseHTTPRequestHandler):
             or self.headers.get_content_type() != "application/json"
         ):
             self.send_error(HTTPStatus.FORBIDDEN, "Expected application/json from the preview page")
-        elif self.path != "/bypass":
+        elif self.path not in ("/bypass", "/controls"):
             self.send_error(HTTPStatus.NOT_FOUND)
-        elif (on := self._read_switch()) is None:
-            self.send_error(HTTPStatus.BAD_REQUEST, "Expected true or false")
         else:
-            self.server.monitor.bypass = on
-            logger.info("bypass switched %s from the preview", "on" if on else "off")
-            self._reply_status()
+            try:
+                self.server.monitor.change(self._read_changes(), "the preview")
+            except DamenetError as error:
+                body, last = json.dumps({"error": str(error)}).encode(), {"Connection": "close"}
+                self._reply(body, "application/json", last, HTTPStatus.BAD_REQUEST)
+            else:
+                self._reply_status()
 
     def log_message(self, format: str, *args: Any) -> None:
         """A line for each request would be ten a second."""
@@ -116,36 +132,69 @@ class _Handler(BaseHTTPRequestHandler):
             return host in self.server.names
         return True
 
-    def _read_switch(self) -> bool | None:
-        length = self.headers.get("Content-Length", "")
-        if not length.isdecimal() or int(length) > _MAX_BODY_BYTES:
-            return None
-        return {b"true": True, b"false": False}.get(self.rfile.read(int(length)).strip())
+    def _read_changes(self) -> dict[str, Any]:
+        length = _number(self.headers.get("Content-Length", ""))
+        if length is None or length > _MAX_BODY_BYTES:
+            raise DamenetError(f"expected a body of up to {_MAX_BODY_BYTES} bytes, and its length")
+        try:
+            body = json.loads(self.rfile.read(length))
+        except (ValueError, RecursionError):
+            body = None
+        if self.path == "/bypass":
+            if not isinstance(body, bool):
+                raise DamenetError("expected true or false")
+            return {"bypass": body}
+        if not isinstance(body, dict):
+            raise DamenetError('expected JSON such as {"strength": 0.5}')
+        return body
 
     def _reply_status(self) -> None:
-        monitor = self.server.monitor
-        status = {
-            "signal": monitor.has_signal,
-            "bypass": monitor.bypass,
-            "fps": round(monitor.fps, 1),
-            "frame": monitor.latest and describe(monitor.latest),
-        }
-        self._reply(json.dumps(status).encode(), "application/json")
+        status = self.server.monitor.status().as_json() | {"run": self.server.run}
+        self._reply(json.dumps(status, separators=(",", ":")).encode(), "application/json")
 
-    def _reply(self, body: bytes, kind: str) -> None:
-        self.send_response(HTTPStatus.OK)
-        for name, value in {**_HEADERS, "Content-Type": kind, "Content-Length": len(body)}.items():
+    def _reply_frame(self, query: dict[str, str]) -> None:
+        result, age_s = self.server.monitor.picture()
+        side = _number(query.get("side", str(_MAX_SIDE)))
+        if side is None:
+            self.send_error(HTTPStatus.BAD_REQUEST, "Expected side as a whole number of pixels")
+        elif result is None:
+            self.send_error(HTTPStatus.NOT_FOUND)
+        elif (name := f"{self.server.run}-{result.index}") == query.get("after"):
+            self._reply(b"", "image/jpeg", status=HTTPStatus.NO_CONTENT)
+        else:
+            frames = [result.frame] if query.get("only") == "output" else [result.raw, result.frame]
+            height, width = result.raw.shape[:2]
+            facts = {
+                "X-Frame": name,
+                "X-Age-Ms": round(1000 * age_s),
+                "X-Size": f"{width}x{height}",
+            }
+            self._reply(_jpeg(frames, min(max(side, _MIN_SIDE), _MAX_SIDE)), "image/jpeg", facts)
+
+    def _reply(
+        self,
+        body: bytes,
+        kind: str,
+        headers: dict[str, Any] | None = None,
+        status: HTTPStatus = HTTPStatus.OK,
+    ) -> None:
+        self.send_response(status)
+        content = {"Content-Type": kind, "Content-Length": len(body)}
+        for name, value in {**_HEADERS, **content, **(headers or {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body)
 
 
-def _pair_jpeg(result: Result) -> bytes:
-    """Input and output in one picture, so that the two are always of the same moment."""
-    height, width = result.raw.shape[:2]
-    scale = min(1.0, _MAX_SIDE / max(height, width))
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) < 10 else None
+
+
+def _jpeg(frames: list[Frame], max_side: int) -> bytes:
+    """Input and output go in one picture, so that the two are always of the same moment."""
+    height, width = frames[0].shape[:2]
+    scale = min(1.0, max_side / max(height, width))
     size_wh = max(1, round(width * scale)), max(1, round(height * scale))
-    halves = [
-        cv2.resize(f, size_wh, interpolation=cv2.INTER_AREA) for f in (result.raw, result.frame)
-    ]
-    return cv2.imencode(".jpg", np.hstack(halves), [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
+    parts = [cv2.resize(frame, size_wh, interpolation=cv2.INTER_AREA) for frame in frames]
+    quality = 85 if max_side > _MAX_SIDE // 2 else 65  # on a thin link, pixels matter more
+    return cv2.imencode(".jpg", np.hstack(parts), [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()

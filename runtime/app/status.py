@@ -1,0 +1,148 @@
+"""One account of a running stream, for the preview, MAVLink, ROS, the log and systemd alike."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from damenet.runtime.app.tally import has_fallen_back
+from damenet.runtime.restorer import Result
+from damenet.runtime.sinks.outputs import OutputState
+from damenet.runtime.sinks.telemetry import describe
+
+State = Literal["restored", "clean", "bypass", "fault", "lost", "stalled"]
+RecordingState = Literal["recording", "waiting", "failed", "off"]
+
+LOW_DISK_GB = 1.0
+_OUTPUT_FAULTS = {
+    "recording": "recording failed",
+    "raw": "raw recording failed",
+    "link": "video link is down",
+    "telemetry": "telemetry failed",
+}
+
+
+class Problem(NamedTuple):
+    text: str
+    """A few words that stay the same while the problem lasts."""
+    detail: str = ""
+    level: Literal["warning", "error"] = "error"
+
+    def __str__(self) -> str:
+        return f"{self.text}: {self.detail}" if self.detail else self.text
+
+
+@dataclass(frozen=True)
+class Status:
+    state: State
+    """The last frame's mode; "lost" with no frames from the source; or "stalled" while the
+    restorer is holding one up."""
+    latest: Result | None
+    """The last frame, however old."""
+    silent_s: float
+    """Since that frame, or the start."""
+    fps: float
+    source_fps: float
+    behind: bool
+    controls: dict[str, Any]
+    outputs: tuple[OutputState, ...]
+    free_disk_gb: float | None
+    model: str
+    backend: str | None
+    """None if the model could not be opened."""
+    tiers: tuple[str, ...]
+    """Those that the model has."""
+    reported: tuple[Problem, ...] = ()
+    """Those problems that no other field implies."""
+    source_problem: str | None = None
+
+    @property
+    def signal(self) -> bool:
+        return self.state not in ("lost", "stalled")
+
+    @property
+    def current(self) -> Result | None:
+        return self.latest if self.signal else None
+
+    @property
+    def tier(self) -> str | None:
+        return self.current.tier if self.current else None
+
+    @property
+    def fallen_back(self) -> bool:
+        return self.current is not None and has_fallen_back(self.current)
+
+    @property
+    def recording(self) -> RecordingState:
+        states = {output.state for output in self.outputs if output.kind in ("recording", "raw")}
+        if "failed" in states:
+            return "failed"
+        if not states:
+            return "off"
+        return "recording" if states == {"ok"} and self.signal else "waiting"
+
+    @property
+    def problems(self) -> list[Problem]:
+        """The errors, then the warnings."""
+        found = [*self._picture_problems(), *self.reported, *self._output_problems()]
+        return sorted(found, key=lambda problem: problem.level != "error")
+
+    @property
+    def line(self) -> str:
+        parts = []
+        if frame := self.current:
+            doing = "left as it is" if frame.mode == "clean" else frame.mode
+            doing = f"removing {' + '.join(frame.active)}" if frame.active else doing
+            parts += [doing, *([f"{frame.tier} tier"] if frame.tier else []), f"{self.fps:.1f} fps"]
+        parts.append({"off": "not recording", "recording": "recording"}.get(self.recording, ""))
+        if self.free_disk_gb is not None:
+            parts.append(f"{self.free_disk_gb:.1f} GB free")
+        texts = [", ".join(filter(None, parts)), *map(str, self.problems)]
+        return " ".join("; ".join(filter(None, texts)).split())
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "state": self.state,
+            "signal": self.signal,
+            "bypass": self.controls["bypass"],
+            "tier": self.tier,
+            "wanted_tier": self.current.wanted_tier if self.current else None,
+            "fallen_back": self.fallen_back,
+            "fps": round(self.fps, 1),
+            "source_fps": round(self.source_fps, 1),
+            "behind": self.behind,
+            "recording": self.recording,
+            "outputs": [
+                {key: getattr(o, key) for key in ("name", "kind", "state", "reason", "dropped")}
+                for o in self.outputs
+            ],
+            "free_disk_gb": None if self.free_disk_gb is None else round(self.free_disk_gb, 2),
+            "model": self.model,
+            "backend": self.backend,
+            "tiers": list(self.tiers),
+            "problems": [problem._asdict() for problem in self.problems],
+            "controls": self.controls,
+            "frame": self.latest and describe(self.latest),
+        }
+
+    def _picture_problems(self) -> Iterator[Problem]:
+        frame = self.current
+        if self.state == "lost":
+            yield Problem("no signal from the camera", self.source_problem or "")
+        if self.state == "stalled":
+            yield Problem("waiting for the restorer")
+        if frame and frame.fault and self.backend:
+            yield Problem("fault, raw picture", frame.fault)
+        if frame and self.fallen_back:
+            done = "only the light is corrected" if frame.tier else "the picture is left as it is"
+            detail = f"the {frame.wanted_tier} tier is too slow, so {done}"
+            yield Problem("fallen back to the tone tier", detail, "warning")
+        if self.behind:
+            detail = f"{self.fps:.1f} of the camera's {self.source_fps:.0f} frames a second"
+            yield Problem("falling behind", detail, "warning")
+
+    def _output_problems(self) -> Iterator[Problem]:
+        for output in self.outputs:
+            if output.state in ("failed", "unreachable"):
+                yield Problem(_OUTPUT_FAULTS[output.kind], f"{output.name}: {output.reason}")
+        if self.free_disk_gb is not None and self.free_disk_gb < LOW_DISK_GB:
+            yield Problem("disk nearly full", f"{self.free_disk_gb:.2f} GB free", "warning")
