@@ -17,6 +17,7 @@ TOP = 242 / 255
 
 _GAIN_STEPS = 32  # to a unit of colour gain
 _ROWS = 256
+_STRIP_PX = 60_000  # a strip's planes stay in the cache, and in memory that is used again
 
 
 def _interpolation(places: Floats, knots: int) -> Floats:
@@ -33,30 +34,36 @@ _BIASES = np.array([0, 0, 128, 128], np.float32)[:, None, None]
 def apply_table(frame_bgr: Frame, tone: Floats) -> Frame:
     """A new frame under `tone` (5, 16, 64). Every full-size pass is in 8 or 16 bits."""
     height, width = frame_bgr.shape[:2]
-    luma, *chroma = cv2.split(cv2.cvtColor(frame_bgr, cv2.COLOR_BGR2YCrCb))
     # The map is enlarged in two steps: rounded at its own size, it would show its cells.
     coarse = cv2.resize(tone[MAP_PLANE], (min(width, 256), min(height, 128)))
     rows = cv2.resize(cv2.convertScaleAbs(coarse, alpha=_ROWS - 1), (width, height))
-    places = cv2.merge([luma, rows]).astype(np.int16)
-    lit, gain, *offsets = cv2.split(cv2.remap(_table(tone), places, np.empty(0), cv2.INTER_NEAREST))
+    table, toned = _table(tone), np.empty(frame_bgr.shape, np.uint8)
+    step = max(1, _STRIP_PX // width)
+    for top in range(0, height, step):
+        strip = slice(top, top + step)
+        _apply(frame_bgr[strip], rows[strip], table, toned[strip])
+    return toned
 
-    blue, green, red = cv2.split(frame_bgr)
+
+def _apply(strip_bgr: Frame, rows: Frame, table: Frame, toned: Frame) -> None:
+    luma, *chroma = cv2.split(cv2.cvtColor(strip_bgr, cv2.COLOR_BGR2YCrCb))
+    places = cv2.merge([luma, rows]).view("<u2")
+    lit, gain, *offsets = cv2.split(table.take(places, mode="wrap").view(np.uint8))  # unchecked
+
+    blue, green, red = cv2.split(strip_bgr)
     highest = cv2.max(cv2.max(blue, green), red)
-    room = cv2.subtract(np.maximum(highest, np.uint8(round(255 * TOP))), lit)
-    used = np.maximum(cv2.subtract(highest, luma), np.uint8(1))
+    room = cv2.subtract(cv2.max(highest, np.full_like(luma, round(255 * TOP))), lit)
+    used = cv2.max(cv2.subtract(highest, luma), np.ones_like(luma))
     gain = cv2.min(gain, cv2.divide(room, used, scale=_GAIN_STEPS))
-    coloured = [
-        cv2.add(
-            cv2.multiply((plane ^ 128).view(np.int8), gain, None, 1 / _GAIN_STEPS, cv2.CV_8S),
-            offset,
-            dtype=cv2.CV_8U,
-        )
-        for plane, offset in zip(chroma, offsets, strict=True)
-    ]
-    return cv2.cvtColor(cv2.merge([lit, *coloured]), cv2.COLOR_YCrCb2BGR)
+    coloured = []
+    for plane, offset in zip(chroma, offsets, strict=True):
+        scaled = cv2.multiply((plane ^ 128).view(np.int8), gain, None, 1 / _GAIN_STEPS, cv2.CV_8S)
+        coloured.append(cv2.add(scaled, offset.view(np.int8)).view(np.uint8) ^ 128)
+    cv2.cvtColor(cv2.merge([lit, *coloured]), cv2.COLOR_YCrCb2BGR, toned)
 
 
 def _table(tone: Floats) -> Frame:
-    """(256, 256, 4) uint8, by map value and luma."""
+    """(256 * 256,) uint32, by map value and luma: a byte for each plane, the offsets signed."""
     planes = _DOWN @ (np.maximum(tone[:MAP_PLANE] * _SCALES + _BIASES, 0) @ _ACROSS)
-    return cv2.merge([cv2.convertScaleAbs(plane) for plane in planes])
+    lit, gain, *offsets = (cv2.convertScaleAbs(plane) for plane in planes)
+    return cv2.merge([lit, gain, *(offset ^ 128 for offset in offsets)]).view(np.uint32).ravel()

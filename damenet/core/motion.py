@@ -49,10 +49,17 @@ def moved(last_output: Planes, last_input: Planes, flow: Floats) -> tuple[Planes
 
 
 def _places(flow: Floats, height: int, width: int) -> tuple[Floats, Floats]:
-    across, down = (cv2.resize(part, (width, height)) for part in cv2.split(flow))
-    across += np.arange(width, dtype=np.float32)
-    down += np.arange(height, dtype=np.float32)[:, None]
-    return across, down
+    """Where each pixel was. Places are made at the flow's size, and then enlarged.
+
+    A rim of one cell keeps them even up to the edge, where enlarging would repeat a value.
+    """
+    step = height // len(flow)
+    across, down = cv2.split(cv2.copyMakeBorder(flow, 1, 1, 1, 1, cv2.BORDER_REPLICATE))
+    centres = step * (np.arange(max(across.shape), dtype=np.float32) - 0.5) - 0.5
+    across += centres[: across.shape[1]]
+    down += centres[: len(down), None]
+    size_wh, inside = (width + 2 * step, height + 2 * step), np.s_[step:-step, step:-step]
+    return cv2.resize(across, size_wh)[inside], cv2.resize(down, size_wh)[inside]
 
 
 def _sampled(plane: Frame, places: tuple[Floats, Floats], method: int) -> Frame:
