@@ -103,16 +103,18 @@ def test_a_tiers_stream_restores_every_frame():
 
 
 @pytest.mark.usefixtures("in_this_process")
-def test_each_tier_goes_from_file_to_file_beside_bypass(monkeypatch, capsys):
+def test_each_tier_goes_from_file_to_file_beside_bypass_and_the_delay_is_given(monkeypatch, capsys):
     def run_stream(bundle, backend, frame, frames, tier="auto"):
         return StreamRun(backend, (64, 96), frames, frames, 1, tier, {"bypass": 80}.get(tier, 60))
 
     monkeypatch.setattr(benchmark, "run_stream", run_stream)
+    monkeypatch.setattr(benchmark, "measure_delay", lambda *_: list(range(201)))
     for module in (workloads, tiers):
         monkeypatch.setattr(module, "open_backend", lambda *_: VideoBackend())
     assert main(["benchmark", *TINY, "--frames", "10", "--precision", "fp32", "--rivals"]) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["tone,", "onnxruntime", "96x64", "30", "60.0", "0.75", "1"] in rows
+    assert ["bypass,", "onnxruntime", "96x64", "20.1", "100.0", "190.0"] in rows
 
 
 def test_the_roofline_is_the_slower_of_arithmetic_and_memory():

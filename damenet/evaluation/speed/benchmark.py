@@ -17,11 +17,13 @@ from damenet.bundle.manifest import Precision, load_manifest
 from damenet.core.frames import Frame
 from damenet.errors import DamenetError
 from damenet.evaluation.speed import workloads
+from damenet.evaluation.speed.delay import measure_delay
 from damenet.evaluation.speed.machine import describe_machine, tensorrt_gpu
 from damenet.evaluation.speed.roofline import frame_cost
 from damenet.evaluation.speed.speeds import (
     SPEEDS_VERSION,
     TARGET_HW,
+    Delay,
     Rival,
     Run,
     Speeds,
@@ -45,6 +47,8 @@ Workload: TypeAlias = Callable[[Frame, Budget], Timing]
 
 _NEEDS = {"eager": ("torch", "safetensors"), "paper": ("torch", "open_clip"), "denoiser": ()}
 _LONG_CLIP_TIMES = 3  # the quickest streams need more frames, or starting and ending would count
+_LIVE_S = 10.0
+_LIVE_RUNS = {"bypass": ("--bypass",), "dark rain": ("--factor=low_light=on", "--factor=rain=on")}
 
 
 @dataclass(frozen=True)
@@ -152,30 +156,49 @@ class _Benchmark:
                 with self._step(f"a stream on {name}"):
                     work = partial(run_stream, bundle, backend, frame, timing.frames)
                     self.speeds.streams.append(in_own_process(work))
-            self._time_tiers(bundle, name, backend, frame, with_stream)
+            tier_frames = self._time_tiers(bundle, name, backend, frame)
+            if with_stream and budget.frames < FRAMES_FOR_A_RATE:
+                reason = f"they need --frames {FRAMES_FOR_A_RATE} or more"
+                self.speeds.skipped["the command's rates and delays"] = reason
+            elif with_stream:
+                self._time_files(bundle, backend, frame, tier_frames)
+                self._time_delays(bundle, backend, frame)
 
     def _time_tiers(
-        self, bundle: Path, name: str, backend: BackendName, frame: Frame, with_streams: bool
-    ) -> None:
-        size_hw, budget = frame.shape[:2], self.plan.budget
-        long_clip = _LONG_CLIP_TIMES * budget.frames
-        clips: dict[Tier | Literal["bypass"], int] = {"bypass": long_clip}
+        self, bundle: Path, name: str, backend: BackendName, frame: Frame
+    ) -> dict[Tier, int]:
+        """Returns how many frames of each tier the budget had room for."""
+        size_hw, budget, frames = frame.shape[:2], self.plan.budget, {}
         for tier in tiers_of(load_manifest(bundle)):
             with self._step(f"the {tier} tier on {name} at {size_name(size_hw)}"):
                 timing = in_own_process(partial(time_tier, bundle, backend, tier, frame, budget))
                 self.speeds.tiers.append(TierRun(name, tier, size_hw, timing))
-                clips[tier] = long_clip if tier == "tone" else max(timing.frames, FRAMES_FOR_A_RATE)
-        if not with_streams:
-            return
-        if budget.frames < FRAMES_FOR_A_RATE:
-            self.speeds.skipped["each tier from file to file"] = (
-                f"it needs --frames {FRAMES_FOR_A_RATE} or more"
-            )
-            return
+                frames[tier] = timing.frames
+        return frames
+
+    def _time_files(
+        self, bundle: Path, backend: BackendName, frame: Frame, tier_frames: dict[Tier, int]
+    ) -> None:
+        long_clip = _LONG_CLIP_TIMES * self.plan.budget.frames
+        clips: dict[Tier | Literal["bypass"], int] = {"bypass": long_clip}
+        for tier, frames in tier_frames.items():
+            clips[tier] = long_clip if tier == "tone" else max(frames, FRAMES_FOR_A_RATE)
         for kind, frames in clips.items():
-            with self._step(f"a {kind} stream on {name}"):
+            with self._step(f"a {kind} stream on {backend}"):
                 work = partial(run_stream, bundle, backend, frame, frames, kind)
                 self.speeds.tier_streams.append(in_own_process(work))
+
+    def _time_delays(self, bundle: Path, backend: BackendName, frame: Frame) -> None:
+        seconds = min(self.plan.budget.seconds, _LIVE_S)
+        for name, flags in _LIVE_RUNS.items():
+            with self._step(f"the delay in {name} on {backend}"):
+                model = f"--model={bundle}", f"--backend={backend}"
+                delays_ms = measure_delay(frame, seconds, (*flags, *model))
+                if not delays_ms:
+                    raise DamenetError("no frame came out")
+                frames, middle = len(delays_ms), np.percentile(delays_ms, [50, 95]).tolist()
+                delay = Delay(name, backend, frame.shape[:2], frames, frames / seconds, *middle)
+                self.speeds.delays.append(delay)
 
     def _time(self, runs: list[Run], name: str, workload: Workload, frame: Frame) -> None:
         with self._step(f"{name} at {size_name(frame.shape[:2])}"):

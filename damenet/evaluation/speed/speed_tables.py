@@ -5,6 +5,7 @@ from math import prod
 from damenet.evaluation.speed.roofline import BOARDS, FrameCost
 from damenet.evaluation.speed.speeds import (
     RIVAL_NAMES,
+    Delay,
     Ratios,
     Rival,
     Run,
@@ -46,6 +47,8 @@ def speed_tables(speeds: Speeds) -> str:
         )
     if speeds.tier_streams:
         parts.append(f"`damenet stream`, file to file.\n{_streams(speeds.tier_streams)}")
+    if speeds.delays:
+        parts.append(f"A live 30 fps camera, from RTSP in to RTP out.\n{_delays(speeds.delays)}")
     if speeds.overhead:
         rows = [[size_name(run.size_hw), _latency(run, TOTAL)] for run in speeds.overhead]
         table = text_table(["size", "p50 / p99 ms"], rows)
@@ -142,6 +145,18 @@ def _streams(runs: list[StreamRun]) -> str:
         for run in runs
     ]
     return text_table(["", "size", "frames", "fps", "share of bypass", "peak MB"], rows)
+
+
+def _delays(delays: list[Delay]) -> str:
+    rows = [
+        [
+            f"{delay.name}, {delay.backend}",
+            size_name(delay.size_hw),
+            *(f"{value:.1f}" for value in (delay.fps, delay.p50_ms, delay.p95_ms)),
+        ]
+        for delay in delays
+    ]
+    return text_table(["", "size", "fps out", "p50 ms", "p95 ms"], rows)
 
 
 def _counts(costs: list[FrameCost]) -> str:

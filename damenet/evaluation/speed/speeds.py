@@ -62,6 +62,19 @@ class TierRun:
     """Between mean times: a median would leave out the frames that are also perceived."""
 
 
+@dataclass(frozen=True)
+class Delay:
+    """From an RTSP frame's arrival to its RTP packets, with a 30 fps camera."""
+
+    name: str
+    backend: str
+    size_hw: tuple[int, int]
+    frames: int
+    fps: float
+    p50_ms: float
+    p95_ms: float
+
+
 @dataclass
 class Speeds:
     format_version: int
@@ -79,6 +92,7 @@ class Speeds:
     failed: dict[str, str] = field(default_factory=dict)
     tiers: list[TierRun] = field(default_factory=list)
     tier_streams: list[StreamRun] = field(default_factory=list)
+    delays: list[Delay] = field(default_factory=list)
 
 
 def ratios(models: list[Run], rivals: list[Run]) -> list[Ratios]:
