@@ -89,7 +89,8 @@ def ask(server, method, path, body=None, headers=None):
 
 def test_the_page_shows_the_stream_and_switches_bypass(browser, flying):
     port, camera = free_port(), Camera(np.full((64, 96, 3), 100, np.uint8))
-    pipeline = flying(camera, preview=port, tier="tone")
+    pipeline = flying(camera, preview=port)
+    pipeline.monitor.change({"tier": "tone"}, "a test")
     page = browser.new_page()
     page.goto(f"http://localhost:{port}/")
 
@@ -102,7 +103,7 @@ def test_the_page_shows_the_stream_and_switches_bypass(browser, flying):
     assert page.locator("#scores li").count() == 8
     assert page.locator("#scores .active label").inner_text().split() == ["Low", "light", "0.90"]
     assert page.locator("#delay").inner_text().endswith("s")
-    assert page.locator("#doing").inner_text() == "Low light (tone tier)"
+    see(page, "#doing", "Low light (tone tier)")
 
     page.get_by_role("switch").click()
     page.get_by_text("Bypass: raw picture").wait_for()
@@ -190,7 +191,7 @@ def test_a_script_sets_controls_or_is_refused(server, body, status):
 def test_pictures_shrink_to_fit_a_thin_link_and_grow_again(visit, flying):
     port = free_port()
     blocks = np.random.default_rng(0).integers(0, 255, (90, 160, 3), np.uint8)
-    flying(Camera(blocks.repeat(8, 0).repeat(8, 1)), preview=port, bypass=True)
+    flying(Camera(blocks.repeat(8, 0).repeat(8, 1)), preview=port)
     page = visit(port)
     network = page.context.new_cdp_session(page)
     network.send("Network.enable")
