@@ -32,6 +32,14 @@ def put_in_place(partial: Path, path: Path) -> None:
     partial.replace(path)
 
 
+def same_file(first: Path, second: Path) -> bool:
+    """By identity, which sees through links and a disk that is blind to case."""
+    try:
+        return first.samefile(second)
+    except OSError:
+        return False
+
+
 def fitting_name(stem: str, ending: str) -> str:
     """`stem + ending`, or if a file system would refuse that, a shorter name that is as unique."""
     whole = os.fsencode(stem + ending)

@@ -17,7 +17,12 @@ from damenet.errors import DamenetError
 PICTURE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"}
 )
-VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".mkv", ".avi", ".m4v", ".ts", ".webm"})
+VIDEO_SUFFIXES = frozenset(
+    {
+        *(".mp4", ".mov", ".mkv", ".avi", ".m4v", ".ts", ".webm", ".mts", ".m2ts", ".mpg", ".mpeg"),
+        *(".mxf", ".flv", ".wmv", ".3gp", ".h264", ".264", ".h265", ".265", ".hevc"),
+    }
+)
 MAX_PHOTO_PIXELS = 80_000_000
 MIN_PHOTO_SIDE = 64
 _VIDEO_STEP_S = 0.25  # neighbouring frames are near copies

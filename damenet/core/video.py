@@ -5,6 +5,7 @@ drone's BT.709 footage by up to 20 levels.
 """
 
 import os
+import re
 import struct
 from array import array
 from collections.abc import Generator, Iterator
@@ -13,11 +14,12 @@ from fractions import Fraction
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import av
 import cv2
 from av.container import InputContainer
+from av.filter import Graph
 from av.format import Flags
 from av.stream import Disposition
 
@@ -36,6 +38,15 @@ DEFAULT_FPS = 30.0
 _DECODER_LIMIT = {"max_pixels": str(MAX_FRAME_PIXELS)}
 _LENGTH_SLACK_S = 0.25
 _PACKETS_IN_DECODER = 64
+_RIDERS = {
+    "A53_CC": "closed captions",
+    "SEI_UNREGISTERED": "data inside the video stream (SEI)",
+    "SPHERICAL": "the 360-degree projection",
+    "STEREO3D": "the stereo layout",
+}
+_ENCODERS_NOTE = re.compile(rb"x26[45] |Lavc")
+
+Field = Literal["top", "bottom"]
 
 
 class Turn(NamedTuple):
@@ -64,6 +75,8 @@ class VideoFrame:
     duration_s: float | None
     pixel_aspect: Fraction | None
     turn: Turn
+    first_field: Field | None
+    """As stored, before the turn. It is the first frame's, and None if that is progressive."""
     origin_s: float | None
     """What the file's clock, as it runs at this frame, would read at time 0."""
     packet: int
@@ -95,17 +108,22 @@ class Video:
         self.fps = believable_fps(*(float(rate or 0) for rate in rates), fps)
         # AVI stores no presentation times, and the guessed ones are out of order around B-frames.
         self._has_pts = not self._bare and self.container.format.name != "avi"
-        self._damaged = False
+        self.damaged = False
+        self.riders: list[str] = []
+        """Words for what else the frames read so far have carried, besides their pictures."""
 
     def frames(self) -> Generator[VideoFrame, None, None]:
         """All that can be decoded, and then a DamenetError if the file is damaged."""
         tick_s, aspect = self.stream.time_base or 0, self.stream.sample_aspect_ratio or None
         stamped = ((each, self._stamp_s(each[0])) for each in self._decoded())
-        count = 0
+        count, first_field = 0, None
         for (frame, packet), time_s, origin_s in mend_times(
             stamped, 1 / self.fps, self.clock_may_jump
         ):
             turn = _turn_of(frame)
+            if not count and frame.interlaced_frame:
+                first_field = _first_field(frame)
+            self.riders += [words for words in _riders_of(frame) if words not in self.riders]
             shown_s = float((frame.duration or 0) * tick_s)
             yield VideoFrame(
                 turn.apply(to_bgr(frame)),
@@ -113,13 +131,14 @@ class Video:
                 shown_s if self._has_pts and shown_s > LEAST_STEP_S else None,
                 1 / aspect if aspect and turn.transpose else aspect,
                 turn,
+                first_field,
                 origin_s,
                 packet,
             )
             count += 1
         if not count:
             raise _undecodable(self.name)
-        if self._damaged:
+        if self.damaged:
             raise DamenetError(f"{self.name} is damaged or cut short: {count} frames could be read")
 
     def close(self) -> None:
@@ -143,12 +162,12 @@ class Video:
             numbers[packet.pts] = number
             if len(numbers) > _PACKETS_IN_DECODER:
                 del numbers[next(iter(numbers))]
-            self._damaged |= packet.is_corrupt
+            self.damaged |= packet.is_corrupt
             try:
                 for frame in self.stream.decode(packet):
                     yield frame, numbers.pop(frame.pts, number)
             except av.FFmpegError:
-                self._damaged = True
+                self.damaged = True
 
     def _packets(self) -> Iterator[av.Packet]:
         end_s = 0.0
@@ -159,13 +178,13 @@ class Video:
                 if packet.stream is self.stream and packet.size:
                     yield packet
         except av.FFmpegError:
-            self._damaged = True
+            self.damaged = True
         yield av.Packet()  # draws out the frames that the decoder still holds
         # Matroska ends quietly wherever it is cut, so it is held to the length that it states: the
         # longest track's. A track has a length only when FFmpeg has guessed one from the bit rate.
         if "matroska" in self.container.format.name and not self.stream.duration:
             missing_s = (self.container.duration or 0) / av.time_base - end_s
-            self._damaged |= missing_s > max(_LENGTH_SLACK_S, 2 / self.fps)
+            self.damaged |= missing_s > max(_LENGTH_SLACK_S, 2 / self.fps)
 
     def _pictures_from(self, pts: int) -> Iterator[Frame]:
         """Nothing, if the file cannot be entered there."""
@@ -283,6 +302,27 @@ def _turn_of(frame: av.VideoFrame) -> Turn:
         return Turn()
     a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix))  # x' = ax + cy, y' = bx + dy
     return Turn(True, c < 0, b < 0) if abs(b) > abs(a) else Turn(False, a < 0, d < 0)
+
+
+def _first_field(frame: av.VideoFrame) -> Field:
+    """PyAV hides the frame's flag, and an MP4's header may say "top" of either."""
+    graph = Graph()
+    source = graph.add_buffer(None, frame.width, frame.height, frame.format, time_base=Fraction(1))
+    top_only = graph.add("select", "eq(interlace_type,TOPFIRST)")
+    graph.link_nodes(source, top_only, graph.add("buffersink")).push(frame)
+    try:
+        graph.pull()
+    except BlockingIOError:
+        return "bottom"
+    return "top"
+
+
+def _riders_of(frame: av.VideoFrame) -> set[str]:
+    return {
+        _RIDERS[data.type.name]
+        for data in frame.side_data[:]
+        if data.type.name in _RIDERS and not _ENCODERS_NOTE.search(bytes(data))
+    }
 
 
 def _undecodable(name: str) -> DamenetError:

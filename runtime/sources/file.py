@@ -11,7 +11,7 @@ from damenet.runtime.capture import Capture
 from damenet.runtime.sources.base import Source
 from damenet.runtime.sources.passwords import hide_passwords
 
-from damenet.core.video import Turn, Video
+from damenet.core.video import Field, Turn, Video
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ class Mark(NamedTuple):
     """Where a frame stood in its file. The fields are `core.video.VideoFrame`'s."""
 
     turn: Turn
+    first_field: Field | None
     origin_s: float | None
     packet: int
 
@@ -41,6 +42,9 @@ class FileSource(Source):
         self._count = 0
         self._video = Video(path, fps, self.name)
         self.fps = self._video.fps
+        self.track = self._video.stream.index
+        self.clock_may_jump = self._video.clock_may_jump
+        self.riders = self._video.riders
         self.frame_count = self._video.stream.frames or None
         self._frames = self._video.frames()
         self._decoder = ThreadPoolExecutor(1, "decode")
@@ -48,6 +52,10 @@ class FileSource(Source):
         self._closed = False
         self._ahead: Future[Capture | None] | None = None
         self._warn_of_hdr()
+
+    @property
+    def damaged(self) -> bool:
+        return self._video.damaged
 
     def __iter__(self) -> Iterator[Capture]:
         """Goes on from where the last loop stopped, with the frame that it had read ahead."""
@@ -76,7 +84,7 @@ class FileSource(Source):
         if frame is None:
             return None
         index, self._count = self._count, self._count + 1
-        self.marks[index] = Mark(frame.turn, frame.origin_s, frame.packet)
+        self.marks[index] = Mark(frame.turn, frame.first_field, frame.origin_s, frame.packet)
         self.marks.pop(index - _MARKS_KEPT, None)
         return Capture(frame.bgr, index, frame.time_s, 0, frame.duration_s, frame.pixel_aspect)
 

@@ -1,0 +1,227 @@
+import os
+import signal
+from pathlib import Path
+
+import cv2
+import pytest
+from damenet.runtime.card import batch, jobs, pictures
+
+from damenet.core import files
+from tests.core.fakes import scene
+from tests.stream.rig import frame_number, numbered_frame, read_lines, read_video, write_video
+
+
+def make(*names, first=0):
+    """Clips of four numbered frames, photos, and for any other name a file that holds it."""
+    for path in map(Path, names):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix.lower() in (".jpg", ".png"):
+            path.write_bytes(cv2.imencode(path.suffix, scene(first))[1])
+        elif path.suffix.lower() in (".mp4", ".ts", ".avi", ".mkv", ".mts"):
+            write_video(path, [numbered_frame(first + n) for n in range(4)])
+        else:
+            path.write_bytes(os.fsencode(path.name))
+
+
+def contents(folder):
+    found = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
+
+
+def first_number(path):
+    return frame_number(read_video(path)[0][0], gain=1.25)
+
+
+def inputs(*paths):
+    return [word for path in paths for word in ("--input", path)]
+
+
+def test_a_card_of_clips_and_photos_is_restored_whole(stream, backend):
+    names = ["DCIM/1.JPG", "DCIM/1.jgw", "DCIM/1.JPG.aux.xml", "DCIM/2.MP4", "DCIM/2.SRT", "3.ts"]
+    make(*(f"card/{name}" for name in [*names, ".trash/4.mp4"]))
+    before = contents("card")
+    Path("t.jsonl").write_text("an earlier run\n")
+    run = stream("--input", "card", "--output", "out", "--telemetry", "t.jsonl")
+    assert (run.code, run.out) == (0, "Wrote 2 clips and 1 photo to out\n")
+    assert contents("card") == before
+    assert sorted(contents("out")) == sorted(names)
+    assert contents("out")["DCIM/2.SRT"] == b"2.SRT"
+    assert cv2.imread("out/DCIM/1.JPG").mean() > 1.2 * scene().mean()
+    assert frame_number(read_video("out/DCIM/2.MP4")[0][3], gain=1.25) == 3
+    lines = read_lines(Path("t.jsonl"))
+    assert [line["file"] for line in lines] == ["3.ts"] * 4 + ["DCIM/1.JPG"] + ["DCIM/2.MP4"] * 4
+    assert lines[-1]["recordings"] == [{"file": "out/DCIM/2.MP4", "frame": 3, "time": 0.1}]
+
+
+@pytest.mark.parametrize(
+    ("given", "outputs"),
+    [
+        (["a/x.mp4", "b/y.mp4"], ["x.mp4", "y.mp4"]),
+        (["a/x.mp4", "b/x.mp4"], ["a/x.mp4", "b/x.mp4"]),
+        (["a/x.avi", "b/x.mkv"], ["a/x.mkv", "b/x.mkv"]),
+        (["a/x.avi", "a/x.mkv", "a/x.avi.mkv"], ["x.avi-2.mkv", "x.mkv", "x.avi.mkv"]),
+        (["a/x.mts", "a/y.avi"], ["x.ts", "y.mkv"]),
+    ],
+)
+def test_two_inputs_never_share_an_output(stream, given, outputs):
+    for number, name in enumerate(given):
+        make(name, first=5 * number)
+    assert stream(*inputs(*given), "--output", "out").code == 0
+    assert {name: first_number(f"out/{name}") for name in contents("out")} == {
+        name: 5 * number for number, name in enumerate(outputs)
+    }
+
+
+def test_two_cards_stay_apart_and_a_repeat_is_done_once(stream):
+    make("one/DCIM/a.png", "two/DCIM/a.png")
+    run = stream(*inputs("one/DCIM", "two/DCIM", "one/DCIM/a.png", "two/../two/DCIM"))
+    assert run.out == "Wrote 2 photos to restored\n"
+    assert sorted(contents("restored")) == ["one/DCIM/a.png", "two/DCIM/a.png"]
+
+
+def test_a_sidecar_that_a_wildcard_names_is_no_failure(stream):
+    make("card/a.mp4", "card/a.SRT")
+    assert stream(*inputs("card/a.SRT", "card/a.mp4"), "--output", "out").code == 0
+    assert sorted(contents("out")) == ["a.SRT", "a.mp4"]
+
+
+def test_names_that_differ_in_case_stay_apart_on_a_disk_blind_to_it(stream, monkeypatch):
+    make("in/A.png", "in/a.png")
+    assert stream("--input", "in", "--output", "out").code == 0
+    assert sorted(contents("out")) == ["A.png", "a.png"]
+    monkeypatch.setattr(
+        jobs, "same_file", lambda a, b: str(a).lower() == str(b).lower() and b.exists()
+    )
+    assert stream("--input", "in", "--output", "fat").code == 0
+    assert sorted(contents("fat")) == ["A.png", "a-2.png"]
+
+
+@pytest.mark.parametrize(
+    ("given", "output"),
+    [
+        (["in"], "in"),
+        (["in"], "in/out"),
+        (["in"], "."),
+        (["in", "other/b.mp4"], "other"),
+        (["in"], "linked"),
+        (["in"], "target"),
+        (["in/a.mp4", "other/b.mp4"], "out.mp4"),
+    ],
+)
+def test_an_output_that_would_harm_an_input_is_refused_before_any_work(stream, given, output):
+    make("in/a.mp4", "in/sub/c.png", "other/b.mp4", "target/a.mp4")
+    Path("linked").mkdir()
+    Path("linked/sub").symlink_to("../in/sub")
+    Path("in/z.mp4").symlink_to("../target/a.mp4")
+    before = contents(".")
+    run = stream(*inputs(*given), "--output", output)
+    assert (run.code, run.error.count("\n")) == (1, 1)
+    assert contents(".") == before
+
+
+def test_bad_files_do_not_stop_the_rest_and_leave_nothing_under_their_names(stream):
+    make("in/b.mp4", "in/e.png")
+    Path("in/a.mp4").write_text("no video")
+    Path("in/d.jpg").touch()
+    write_video(Path("in/c.mkv"), [scene(seed) for seed in range(10)], rate=5)
+    os.truncate("in/c.mkv", Path("in/c.mkv").stat().st_size // 2)
+    run = stream(*inputs("in", "absent.mp4"), "--output", "out")
+    assert (run.code, run.out) == (1, "Wrote 1 clip and 1 photo to out\n")
+    assert "4 files failed" in run.error
+    assert all(name in run.log for name in ("a.mp4", "c.mkv is damaged", "d.jpg", "absent.mp4"))
+    assert sorted(contents("out")) == ["in/b.mp4", "in/c.damaged.mkv", "in/e.png"]
+    assert 2 <= len(read_video("out/in/c.damaged.mkv")[0]) < 10
+
+
+@pytest.mark.parametrize("source", ["in", "in/a.mp4"])
+def test_a_clip_that_cannot_be_written_leaves_the_earlier_output(stream, monkeypatch, source):
+    def encode_until_full(self, frame_bgr, pts):
+        if pts:
+            raise OSError(28, "No space left on device")
+        return encode(self, frame_bgr, pts)
+
+    encode = pictures.PictureTrack.encode
+    monkeypatch.setattr(pictures.PictureTrack, "encode", encode_until_full)
+    make("in/a.mp4", "out/a.mp4")
+    before = contents("out")
+    run = stream("--input", source, "--output", "out/")
+    assert run.code == 1
+    assert "cannot write out/a.mp4: No space left" in run.error
+    assert contents("out") == before
+
+
+def test_resume_skips_only_what_is_whole_and_up_to_date(stream):
+    make("in/a.mp4", "in/a.srt", "in/b.png", "in/changed.png", "in/new.png", "in/short.ts")
+    assert stream("--input", "in", "--output", "out").code == 0
+    stream("--input", "in/short.ts", "--output", "out/short.ts", "--max-frames", 2)
+    for name in ("new.png", "a.srt"):
+        Path("out", name).unlink()
+    os.utime("out/changed.png", (0, 0))
+    Path("t.jsonl").write_text('{"file": "earlier"}\n')
+    run = stream("--input", "in", "--output", "out", "--resume", "--telemetry", "t.jsonl")
+    assert run.out == "Wrote 1 clip and 2 photos to out\nSkipped 2 files already in out\n"
+    done = {line["file"] for line in read_lines(Path("t.jsonl"))}
+    assert done == {"earlier", "changed.png", "new.png", "short.ts"}
+    assert sorted(contents("out")) == sorted(contents("in"))
+    assert "Skipped 1 file" in stream("--input", "in/a.mp4", "--output", "out/", "--resume").out
+
+
+def test_sigterm_while_a_photo_is_written_is_tidy(stream, monkeypatch):
+    def terminated_at_the_second(partial, path):
+        if path.name == "b.png":
+            signal.raise_signal(signal.SIGTERM)
+        put_in_place(partial, path)
+
+    put_in_place = files.put_in_place
+    make("in/a.png", "in/b.png", "in/c.png")
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "put_in_place", terminated_at_the_second)
+        run = stream("--input", "in", "--output", "out")
+    assert (run.code, run.out, sorted(contents("out"))) == (1, "Wrote 1 photo to out\n", ["a.png"])
+    assert "--resume" in run.error
+    assert "Wrote 2 photos" in stream("--input", "in", "--output", "out", "--resume").out
+
+
+@pytest.mark.parametrize(("source", "left"), [("in", []), ("in/a.mp4", ["a.mp4"])])
+def test_sigterm_drops_a_batchs_clip_and_finishes_a_lone_one(
+    stream, backend, monkeypatch, source, left
+):
+    def encode_and_terminate(self, frame_bgr, pts):
+        if pts == 3000:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return encode(self, frame_bgr, pts)
+
+    encode = pictures.PictureTrack.encode
+    monkeypatch.setattr(pictures.PictureTrack, "encode", encode_and_terminate)
+    make("in/b.png")
+    write_video(Path("in/a.mp4"), [numbered_frame(n) for n in range(200)])
+    run = stream("--input", source, "--output", "out/")
+    assert (run.code, sorted(contents("out"))) == (1, left)
+    assert "stopped" in run.error
+    for name in left:
+        assert len(read_video(f"out/{name}")[0]) >= 2
+
+
+@pytest.mark.parametrize("stem", [os.fsdecode(b"caf\xe9"), "x" * 248], ids=["latin-1", "long"])
+def test_any_name_works_in_a_batch_and_alone(stream, stem, monkeypatch):
+    monkeypatch.setattr("builtins.print", lambda *_, **__: None)  # pytest captures only UTF-8
+    make(*(f"in/{stem}{suffix}" for suffix in (".mp4", ".srt", ".jpg")))
+    assert stream("--input", "in", "--output", "out", "--telemetry", "t.jsonl").code == 0
+    assert sorted(contents("out")) == sorted(contents("in"))
+    for suffix in (".mp4", ".jpg"):
+        assert stream("--input", f"in/{stem}{suffix}").code == 0
+    assert sorted(path.suffix for path in Path().glob("*-restored.*")) == [".jpg", ".mp4", ".srt"]
+
+
+def test_one_restorer_and_one_survey_serve_the_whole_batch(stream, monkeypatch):
+    surveyed, restorers = [], set()
+
+    def restore_photo(restorer, path, target, survey, on_result):
+        restorers.add((id(restorer), survey))
+
+    monkeypatch.setattr(batch, "plan_survey", lambda _, paths, *__: surveyed.append(paths) or "it")
+    monkeypatch.setattr(batch, "restore_photo", restore_photo)
+    make("a/1.png", "a/2.mp4", "b/3.png")
+    assert stream(*inputs("a", "b"), "--survey").code == 0
+    assert surveyed == [[Path("a/1.png"), Path("b/3.png")]]
+    assert [survey for _, survey in restorers] == ["it"]
