@@ -4,9 +4,10 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
 from damenet.configs.stream import StreamConfig
 from damenet.runtime.app.pipeline import Pipeline
@@ -22,6 +23,7 @@ from damenet.runtime.sources.file import FileSource
 from damenet.runtime.stills import restore_photo
 from damenet.runtime.survey import Survey, plan_survey
 from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
 
 from damenet.core.files import fitting_name
 from damenet.errors import DamenetError
@@ -58,8 +60,9 @@ class Batch:
             raise _Stopped
 
     def run(self, survey_folder: Path | None) -> None:
-        files = total_bytes = 0
+        files, total_bytes, one_photo = 0, 0, False
         for job in self._jobs:
+            one_photo = job.is_photo and not files
             files, total_bytes = files + 1, total_bytes + _size_bytes(job.path)
         try:
             if survey_folder:
@@ -69,20 +72,28 @@ class Batch:
                     self._restorer, photos, survey_folder, self._config.resume
                 )
                 self._may_interrupt = False
-            hidden = None if files > 1 or not next(iter(self._jobs)).is_photo else True
-            with tqdm(total=total_bytes, unit="B", unit_scale=True, disable=hidden) as bar:
-                for number, job in enumerate(self._jobs, 1):
-                    if self.stopped:
-                        return
-                    bar.set_description(f"file {number} of {files}", refresh=False)
-                    end = bar.n + _size_bytes(job.path)
-                    self._do(job, bar.update)
-                    bar.update(end - bar.n)
+            bar = tqdm(total=total_bytes, unit="B", unit_scale=True, disable=one_photo or None)
+            with bar, nullcontext() if bar.disable else logging_redirect_tqdm():
+                self._do_all(bar, files)
         except _Stopped:
             return
         finally:
             self._may_interrupt = False
             self._opened.close()
+
+    def _do_all(self, bar: "tqdm[NoReturn]", files: int) -> None:
+        end = 0
+
+        def advance(size_bytes: float) -> None:
+            bar.update(min(size_bytes, end - bar.n))
+
+        for number, job in enumerate(self._jobs, 1):
+            if self.stopped:
+                return
+            bar.set_description(f"file {number} of {files}", refresh=False)
+            end += _size_bytes(job.path)
+            self._do(job, advance)
+            advance(end)
 
     def _do(self, job: Job, advance: Callable[[float], object]) -> None:
         replaces = os.path.lexists(job.target)
@@ -126,6 +137,7 @@ class Batch:
             def on_result(_: Result) -> None:
                 advance(frame_bytes)
 
+            logger.info("restoring %s", job.path)
             self._open_telemetry()
             recordings = (Recording(job.target, overwrite=True),)
             plan = Plan(recordings, (), (), config.telemetry, batch_name=job.name)

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from fractions import Fraction
 from pathlib import Path
 
+import av
 from av.container import InputContainer, OutputContainer
 from av.stream import Stream
-
-from damenet.core.video import open_container
 
 # These describe the old container or encode, and would be false of the new.
 _OF_THE_OLD_FILE = re.compile(
@@ -53,13 +52,13 @@ def copy_chapters(
 
 
 def missing_tags(
-    source: InputContainer, kept: list[Stream], chapters: int, path: Path
+    source: InputContainer, kept: list[Stream], chapters: int, path: Path, muxer: str
 ) -> list[str]:
     """Reads the file back, because a muxer drops what it cannot hold without a word."""
     wanted = tag_names(source.metadata, *(track.metadata for track in kept))
     if timecode_of(source):
         wanted.add("timecode")
-    with open_container(path, str(path)) as written:
+    with av.open(str(path), "r", muxer, metadata_errors="replace") as written:
         found = tag_names(written.metadata, *(track.metadata for track in written.streams))
         lost = ["the chapters"] if len(written.chapters()) < chapters else []
     if "name" in found:  # a track's title, as an MP4 has it

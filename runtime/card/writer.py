@@ -117,7 +117,7 @@ class _File:
         codec: Codec,
         bitrate_kbps: int | None,
     ) -> None:
-        self._source, self._path, self._end_s = source, path, 0.0
+        self._source, self._path, self._muxer, self._end_s = source, path, muxer, 0.0
         self._input = original = opened.enter_context(open_container(source.path, source.name))
         main, mark = original.streams[source.track], source.marks[first.result.index]
         assert isinstance(main, av.VideoStream)
@@ -177,5 +177,7 @@ class _File:
             graft(self._path, self._boxes, track_ids, data_ids)
             lost += self._boxes.lost
         if self._is_file:
-            lost += tags.missing_tags(self._input, list(self._tracks), chapters, self._path)
+            lost += tags.missing_tags(
+                self._input, list(self._tracks), chapters, self._path, self._muxer
+            )
         return lost

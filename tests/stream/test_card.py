@@ -153,7 +153,7 @@ def test_a_clip_that_cannot_be_written_leaves_the_earlier_output(stream, monkeyp
 def test_resume_skips_only_what_is_whole_and_up_to_date(stream):
     make("in/a.mp4", "in/a.srt", "in/b.png", "in/changed.png", "in/new.png", "in/short.ts")
     assert stream("--input", "in", "--output", "out").code == 0
-    stream("--input", "in/short.ts", "--output", "out/short.ts", "--max-frames", 2)
+    assert stream("--input", "in/short.ts", "--output", "out/short.ts", "--max-frames", 2).code == 0
     for name in ("new.png", "a.srt"):
         Path("out", name).unlink()
     os.utime("out/changed.png", (0, 0))
