@@ -15,6 +15,7 @@ from damenet.errors import DamenetError
 
 Switch = Literal["off", "auto", "on"]
 MAX_REGIONS = 64
+_AUTO: tuple[Switch] = ("auto",)
 _MAX_SHOWN = 60
 
 
@@ -35,7 +36,7 @@ class Region(NamedTuple):
 class Controls:
     """A frame reads these once, so that a change from another thread never splits it."""
 
-    switches: tuple[Switch, ...] = ("auto",) * len(FACTORS)
+    switches: tuple[Switch, ...] = _AUTO * len(FACTORS)
     strength: float = 1.0
     protected: tuple[Region, ...] = ()
     tier: TierChoice = "auto"

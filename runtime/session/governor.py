@@ -11,6 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from dataclasses import dataclass
 
 from damenet.runtime.model import Model, Tier
 from damenet.runtime.watchdog import ClosedError, HungError
@@ -26,8 +27,24 @@ _FIRST_REST_S = 1.0
 _LONGEST_REST_S = 8.0
 _FIRST_HOLD_S = 2.0
 _LONGEST_HOLD_S = 120.0
+_HOLD_GROWTH = 4
 _PROVEN_AFTER_S = 30.0
 _INTERVALS = 9
+
+
+@dataclass
+class _Standing:
+    """How one tier stands at one frame size."""
+
+    tier: Tier | None = None
+    shape: tuple[int, ...] = ()
+    is_new: bool = True
+    allowed_at: float | None = None
+    late_s: float = 0.0
+    passes: int = 0
+    try_at: float = -math.inf
+    hold_s: float = _FIRST_HOLD_S / _HOLD_GROWTH
+    rest_s: float = 0.0  # the first call at a size is slow, so one failure is forgiven
 
 
 class Governor:
@@ -38,10 +55,8 @@ class Governor:
         self._min_fps = 1.0
         self._intervals_s = deque[float](maxlen=_INTERVALS)
         self._last: tuple[int, float, float] | None = None
-        self._work: tuple[Tier, tuple[int, ...]] | None = None
         self._trial: Future[float] | None = None
-        self._tried: object = None
-        self._start_over()
+        self._standing = self._tried = _Standing()
 
     @property
     def is_trying(self) -> bool:
@@ -64,51 +79,47 @@ class Governor:
         self._last = index, time, math.inf
 
     def allows(self, tier: Tier, shape: tuple[int, ...]) -> bool:
-        if self._work != (tier, shape):
-            self._work = tier, shape
-            self._start_over()
-        return self._allowed_at is not None
+        if (self._standing.tier, self._standing.shape) != (tier, shape):
+            self._standing = _Standing(tier, shape)
+        return self._standing.allowed_at is not None
 
     def tries(self, job: Callable[[Model], object]) -> bool:
         """While a tier is not allowed: try it when that is due, and say whether it now is."""
+        standing = self._standing
         if self._trial and self._trial.done():
             trial, self._trial = self._trial, None
-            if self._tried == self._work:
+            if self._tried is standing:
                 self._judge(trial)
-        if self._allowed_at is None and self._trial is None and self._clock() >= self._try_at:
-            self._trial, self._tried = self._started(job), self._work
+        if standing.allowed_at is None and self._trial is None and self._clock() >= standing.try_at:
+            self._trial, self._tried = self._started(job), standing
             # A machine with room to spare shows the wanted tier from its very first frame.
-            is_first, self._is_new = self._is_new, False
+            is_first, standing.is_new = standing.is_new, False
             if is_first and wait([self._trial], _TO_RETURN * self.frame_s).done:
                 trial, self._trial = self._trial, None
                 if error := trial.exception():
-                    self._is_new = True
+                    standing.is_new = True
                     raise error
-                self._passes = _TRIALS_TO_RETURN - 1
+                standing.passes = _TRIALS_TO_RETURN - 1
                 self._judge(trial)
-        return self._allowed_at is not None
+        return standing.allowed_at is not None
 
     def took(self, tier: Tier | None, busy_s: float) -> None:
         """Call after each frame that did not fail."""
+        standing = self._standing
         if self._last:
             self._last = self._last[0], self._last[1], busy_s
-        if self._allowed_at is None or self._work is None or tier != self._work[0]:
+        if standing.allowed_at is None or tier != standing.tier:
             return
         over_s = min(busy_s - _TO_STAY * self.frame_s, _MOST_LATE_A_FRAME_S)
-        self._late_s = max(0.0, self._late_s + over_s)
-        if self._late_s > _MOST_LATE_S:
+        standing.late_s = max(0.0, standing.late_s + over_s)
+        if standing.late_s > _MOST_LATE_S:
             # Each return that does not last makes the next wait longer, so that it cannot flap.
-            lasted = self._clock() - self._allowed_at >= _PROVEN_AFTER_S
-            self._hold_s = _FIRST_HOLD_S if lasted else min(4 * self._hold_s, _LONGEST_HOLD_S)
-            self._allowed_at, self._late_s, self._passes = None, 0.0, 0
-            self._try_at, self._rest_s = self._clock() + self._hold_s, _FIRST_REST_S
-
-    def _start_over(self) -> None:
-        self._allowed_at: float | None = None
-        self._is_new = True
-        self._late_s, self._passes = 0.0, 0
-        self._try_at, self._hold_s = -math.inf, _FIRST_HOLD_S / 4
-        self._rest_s = 0.0  # the first call at a size is slow, so one failure is forgiven
+            lasted = self._clock() - standing.allowed_at >= _PROVEN_AFTER_S
+            standing.hold_s = (
+                _FIRST_HOLD_S if lasted else min(_HOLD_GROWTH * standing.hold_s, _LONGEST_HOLD_S)
+            )
+            standing.allowed_at, standing.late_s, standing.passes = None, 0.0, 0
+            standing.try_at, standing.rest_s = self._clock() + standing.hold_s, _FIRST_REST_S
 
     def _started(self, job: Callable[[Model], object]) -> "Future[float]":
         future: Future[float] = Future()
@@ -125,13 +136,13 @@ class Governor:
         return future
 
     def _judge(self, trial: "Future[float]") -> None:
-        error = trial.exception()
+        standing, error = self._standing, trial.exception()
         if error and not isinstance(error, HungError | ClosedError):
             _log.warning("staying on the tone tier, because the heavier one failed: %s", error)
         if error or trial.result() > _TO_RETURN * self.frame_s:
-            self._passes, self._try_at = 0, self._clock() + self._rest_s
-            self._rest_s = min(max(2 * self._rest_s, _FIRST_REST_S), _LONGEST_REST_S)
+            standing.passes, standing.try_at = 0, self._clock() + standing.rest_s
+            standing.rest_s = min(max(2 * standing.rest_s, _FIRST_REST_S), _LONGEST_REST_S)
             return
-        self._passes += 1
-        if self._passes >= _TRIALS_TO_RETURN:
-            self._allowed_at = self._clock()
+        standing.passes += 1
+        if standing.passes >= _TRIALS_TO_RETURN:
+            standing.allowed_at = self._clock()

@@ -33,7 +33,7 @@ class History(NamedTuple):
     """What the tier made of the stream's latest frame, between the bars. Never written to."""
     mask: Floats
     bars: Bars
-    tiles: Mapping[tuple[float, ...], _Past]
+    tiles: Mapping[tuple[float, float, float, float], _Past]
     """By each tile's window."""
 
 
