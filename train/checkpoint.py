@@ -1,5 +1,6 @@
 """Checkpoints: one safetensors file with both networks, their config and how they were trained."""
 
+import hashlib
 import json
 import logging
 from dataclasses import dataclass
@@ -14,13 +15,14 @@ from torch import Tensor
 
 from damenet.bundle.manifest import TrainingRecord
 from damenet.core.files import replacing
-from damenet.core.settings import validated
+from damenet.core.settings import parse_json, validated
 from damenet.errors import DamenetError
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT_VERSION = 3  # `TrainConfig` and `RunState` migrate what earlier formats held
 CHECKPOINT_NAME = "checkpoint.safetensors"
+_WIPED_VALUES = 1024  # one 4 KiB block of a disk
 
 
 @dataclass
@@ -39,14 +41,22 @@ class Checkpoint:
     def assemble(
         cls, weights: dict[str, Tensor], facts: dict[str, Any], path: Path
     ) -> "Checkpoint":
-        model = DameNet(
-            validated(TrainConfig, facts["config"], str(path)), weights["prompts"].shape[1]
-        )
+        prompts, records = weights.get("prompts"), facts.get("history")
+        if (
+            "config" not in facts
+            or not isinstance(records, list)
+            or prompts is None
+            or prompts.ndim != 2
+        ):
+            raise DamenetError(f"{path} is damaged: it lacks its config, history or prompts")
+        model = DameNet(validated(TrainConfig, facts["config"], str(path)), prompts.shape[1])
+        if "sha256" not in facts and (name := _wiped(weights, model)):
+            raise DamenetError(f"{path} is damaged: {name} is wiped with zeros, so copy it again")
         try:
             model.load_state_dict(weights)
         except RuntimeError as error:
             raise DamenetError(f"{path}: its weights do not fit its own config") from error
-        history = tuple(validated(TrainingRecord, record, str(path)) for record in facts["history"])
+        history = tuple(validated(TrainingRecord, record, str(path)) for record in records)
         return cls(model.eval(), history)
 
 
@@ -63,8 +73,9 @@ def load_checkpoint(source: Path) -> Checkpoint:
 
 
 def write_tensors(path: Path, kind: str, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
-    header = json.dumps({"kind": kind, "version": CHECKPOINT_VERSION, **facts})
     packed = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    stamp = {"kind": kind, "version": CHECKPOINT_VERSION, "sha256": _digest(packed)}
+    header = json.dumps(stamp | facts)
     with replacing(path) as partial:
         save_file(packed, partial, {"damenet": header})
 
@@ -74,14 +85,34 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
         raise DamenetError(f"there is no {kind} at {path}")
     try:
         with safe_open(path, "pt") as file:
-            facts = json.loads((file.metadata() or {}).get("damenet", "{}"))
-            if facts.get("kind") != kind:
+            facts = parse_json((file.metadata() or {}).get("damenet", "{}"), f"{path}'s header")
+            if not isinstance(facts, dict) or facts.get("kind") != kind:
                 raise DamenetError(f"{path} is not a damenet {kind}")
-            if facts["version"] not in range(1, CHECKPOINT_VERSION + 1):
+            if facts.get("version") not in range(1, CHECKPOINT_VERSION + 1):
                 raise DamenetError(
-                    f"{path} has format {facts['version']}, and this release reads "
+                    f"{path} has format {facts.get('version')}, and this release reads "
                     f"formats up to {CHECKPOINT_VERSION}: upgrade damenet"
                 )
-            return {name: file.get_tensor(name) for name in file.keys()}, facts  # noqa: SIM118
-    except (SafetensorError, json.JSONDecodeError) as error:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
         raise DamenetError(f"{path} is damaged, or is not a safetensors file: {error}") from error
+    if "sha256" in facts and facts["sha256"] != _digest(tensors):
+        raise DamenetError(
+            f"{path} is damaged: its weights do not match their hash, so copy it again"
+        )
+    return tensors, facts
+
+
+def _digest(tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(tensors[name].numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _wiped(weights: dict[str, Tensor], untrained: DameNet) -> str | None:
+    """Formats 1 and 2 have no hash. But no training turns weights that start random into zeros."""
+    for name, start in untrained.state_dict().items():
+        if name in weights and start.all() and (weights[name] == 0).sum() >= _WIPED_VALUES:
+            return name
+    return None

@@ -104,7 +104,7 @@ def test_a_run_killed_mid_write_ends_with_the_weights_of_an_unbroken_one(
         train(config, material, material, tmp_path / "run", start)
     writes[-1].write_bytes(b"half a file")  # a kill would not have tidied it away
     state = RunState.load(tmp_path / "run")
-    assert (state.stage, state.step) == (1, 2)
+    assert (state.stage, state.step) == ("stage2", 2)
     resumed = train(config, material, material, tmp_path / "run", start)
     assert same_weights(resumed.model, unbroken.model)
     assert [record.steps for record in resumed.history] == [2, 5]
@@ -275,6 +275,27 @@ def test_damaged_foreign_and_newer_checkpoints_are_named(start):
     save_file(tensors, start)
     with pytest.raises(DamenetError, match="not a damenet checkpoint"):
         load_checkpoint(start)
-    save_file(tensors, start, {"damenet": '{"kind": "checkpoint", "version": 3}'})
+    save_file(tensors, start, {"damenet": '{"kind": "checkpoint", "version": 4}'})
     with pytest.raises(DamenetError, match="upgrade damenet"):
+        load_checkpoint(start)
+
+
+@pytest.mark.parametrize("header", ['{"kind": "checkpoint", "version": 2}', "[" * 10**5, "[]"])
+def test_a_checkpoint_with_a_broken_header_is_refused(start, header):
+    save_file({k: v.clone() for k, v in load_file(start).items()}, start, {"damenet": header})
+    with pytest.raises(DamenetError, match=r"lacks its config|nested too deeply|not a damenet"):
+        load_checkpoint(start)
+
+
+@pytest.mark.parametrize("hashed", [True, False])
+def test_a_checkpoint_with_a_wiped_stretch_is_refused(start, hashed):
+    if not hashed:
+        checkpoint = load_checkpoint(start)
+        header = json.dumps({"kind": "checkpoint", "version": 2, **checkpoint.facts()})
+        save_file(checkpoint.model.state_dict(), start, {"damenet": header})
+        load_checkpoint(start)
+    data = bytearray(start.read_bytes())
+    data[len(data) // 2 : len(data) // 2 + 10**5] = bytes(10**5)
+    start.write_bytes(data)
+    with pytest.raises(DamenetError, match="is damaged"):
         load_checkpoint(start)
