@@ -26,16 +26,15 @@ from damenet.cli.main import main
 from damenet.mdur.tasks import task_mask
 
 
-def largest_change(bundle, stored):
+def largest_change(bundle, stored, *tier):
     model, frame = Model(OnnxRuntimeBackend(bundle)), cv2.imread(str(stored / "input.png"))
-    return max(
-        np.abs(
-            model.restore(frame, model.perceive(frame), task_mask(path.stem.split("+"))).astype(int)
-            - cv2.imread(str(path))
-        ).max()
-        for path in stored.glob("*.png")
-        if not path.stem.startswith(("input", "clip"))
-    )
+    changes = []
+    for path in stored.glob("*.png"):
+        if not path.stem.startswith(("input", "clip")):
+            mask = task_mask(path.stem.split("+"))
+            restored = model.restore(frame, model.perceive(frame), mask, *tier)
+            changes.append(np.abs(restored.astype(int) - cv2.imread(str(path))).max())
+    return max(changes)
 
 
 def resumed(run, photo_folder):
@@ -60,7 +59,7 @@ def test_a_bundle_gives_the_clip_that_it_gave_through_a_change_of_mask(format_2)
 
 def test_a_checkpoint_exports_to_the_model_that_it_was(stored):
     export_checkpoint(load_checkpoint(stored / "finished"), stored / "again", (720, 1280))
-    assert largest_change(stored / "again", stored) <= 1
+    assert largest_change(stored / "again", stored, "photo") <= 1
 
 
 def test_a_config_describes_the_model_that_it_did(stored):
