@@ -1,3 +1,5 @@
+import itertools
+
 import cv2
 import numpy as np
 import pytest
@@ -48,3 +50,20 @@ def test_a_bar_is_as_long_as_its_score(backend):
         return (panel[39] == (190, 214, 52)).all(axis=1).sum()
 
     assert lit_pixels(0.7) / lit_pixels(1.0) == pytest.approx(0.7, abs=0.05)
+
+
+def test_the_flakes_move_on_while_the_figure_stays_in_sight():
+    source = DemoSource(SHIPPED_PHOTO, (192, 144), 4)
+    captures = list(itertools.islice(source, 28))
+    flakes = []
+    for capture in captures[26:28]:  # in the snow
+        x, y = source.walker_xy(capture.index)
+        assert capture.frame[y - 2 : y + 2, x - 1 : x + 1].min() > 230
+        white = capture.frame.min(axis=2) > 200
+        flakes.append(white[y - 30 : y + 15, x - 50 : x + 50])
+    assert (flakes[0] & ~flakes[1]).sum() > 0.3 * flakes[0].sum() > 0
+
+
+@pytest.mark.parametrize("size_wh", [(1, 1), (3, 200), (200, 3)])
+def test_the_demo_takes_any_size(size_wh):
+    assert {c.frame.shape for c in DemoSource(SHIPPED_PHOTO, size_wh, 0.5)} == {(*size_wh[::-1], 3)}

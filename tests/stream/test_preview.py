@@ -206,6 +206,7 @@ def test_pictures_shrink_to_fit_a_thin_link_and_grow_again(visit, flying):
     wait_until(lambda: width() > 280)
     link(300_000 / 8)
     wait_until(lambda: width() < 200 and not is_grey(page))
+    assert "of its 1280 px" in page.inner_text("#caption")
     link(-1)
     wait_until(lambda: width() > 280)
 

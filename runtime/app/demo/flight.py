@@ -1,11 +1,13 @@
-"""A virtual camera that pans over a photo while the weather changes."""
+"""A virtual camera that pans over a photo while the weather changes, and a figure walks."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
+from damenet.runtime.app.demo.walker import Walker
 from damenet.runtime.capture import Capture
 from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.overlay import side_by_side
@@ -14,7 +16,7 @@ from damenet.runtime.sources.base import Source, check_frame_size
 from damenet.core.frames import Frame
 from damenet.core.photos import Photo
 from damenet.errors import DamenetError
-from damenet.mdur.degrade import degrade
+from damenet.mdur.clips import ClipWeather
 from damenet.mdur.tasks import FACTORS, Task
 
 SHIPPED_PHOTO = Path(__file__).with_name("palace.jpg")
@@ -34,7 +36,6 @@ _SCENES: tuple[Task, ...] = (  # each in the order in which light meets its fact
 )
 # Each seed draws a strength near the middle of its range, and holds it for the whole flight.
 _SEEDS = dict(zip(FACTORS, (6, 3, 2, 5, 5, 6, 5, 5), strict=True))
-_SNOW_PX_PER_S = (70, -22)
 
 
 class DemoSource(Source):
@@ -53,20 +54,25 @@ class DemoSource(Source):
         check_frame_size("--size", self._width, self._height)
         self._photo = _ground(Photo(photo, photo.name).read(), self._width, self._height)
         self._credit = _CREDIT if photo == SHIPPED_PHOTO else ""
+        size_hw = self._height, self._width
+        self.walker = Walker(self._photo, size_hw)
+        self._weather = {
+            factor: ClipWeather((factor,), size_hw, np.random.default_rng(seed))
+            for factor, seed in _SEEDS.items()
+        }
         self._closed = False
 
     def __iter__(self) -> Iterator[Capture]:
-        rng = np.random.default_rng(0)
         for index in range(self.frame_count):
             if self._closed:
                 return
             time_s = index / self.fps
             scene, into_s = int(time_s // _SCENE_S), time_s % _SCENE_S
-            clean = self._view(index / self.frame_count)
-            frame = _in_weather(clean, _SCENES[scene], time_s, rng)
+            clean = self._view(index)
+            frame = self._in_weather(clean, _SCENES[scene], index)
             if scene and into_s < _CHANGE_S:
                 share = into_s / _CHANGE_S
-                before = _in_weather(clean, _SCENES[scene - 1], time_s, rng)
+                before = self._in_weather(clean, _SCENES[scene - 1], index)
                 frame = cv2.addWeighted(frame, share, before, 1 - share, 0)
             yield Capture(frame, index, time_s)
 
@@ -74,18 +80,39 @@ class DemoSource(Source):
         self._closed = True
 
     def draw(self, result: Result) -> Frame:
-        """Side by side, naming the weather that was really added."""
+        """Side by side, naming the weather that was really added. In snow, the figure is ringed."""
         factors = _SCENES[int(result.time // _SCENE_S)]
         weather = " + ".join(factors).replace("over_", "over-").replace("_", " ") or "clear"
+        if "snow" in factors:
+            weather += ", and a figure in white"
+            raw, frame = result.raw.copy(), result.frame.copy()
+            for picture in (raw, frame):
+                self.walker.ring(picture, self.walker_xy(result.index))
+            result = replace(result, raw=raw, frame=frame)
         return side_by_side(result, f"Input: {weather}", self._credit)
 
-    def _view(self, progress: float) -> Frame:
+    def walker_xy(self, index: int) -> tuple[int, int]:
+        """Where the figure's middle is in this frame."""
+        (x, y), (left, top) = self.walker.on_ground(index / self.frame_count), self._corner(index)
+        return x - left, y - top
+
+    def _corner(self, index: int) -> tuple[int, int]:
         """A sweep to each side, in whole pixels: resampling would add a blur of its own."""
         spare_y, spare_x = self._photo.shape[0] - self._height, self._photo.shape[1] - self._width
-        angle = 2 * math.pi * progress
+        angle = 2 * math.pi * index / self.frame_count
         left = round(spare_x * (0.5 - 0.5 * math.sin(angle)))
-        top = round(spare_y * (0.5 + 0.5 * math.cos(2 * angle)))
-        return self._photo[top : top + self._height, left : left + self._width].copy()
+        return left, round(spare_y * (0.5 + 0.5 * math.cos(2 * angle)))
+
+    def _view(self, index: int) -> Frame:
+        left, top = self._corner(index)
+        view = self._photo[top : top + self._height, left : left + self._width].copy()
+        self.walker.draw(view, self.walker_xy(index))
+        return view
+
+    def _in_weather(self, frame: Frame, task: Task, index: int) -> Frame:
+        for factor in task:
+            frame = self._weather[factor](frame, index)
+        return frame
 
 
 def _ground(photo_bgr: Frame, width: int, height: int) -> Frame:
@@ -100,18 +127,3 @@ def _ground(photo_bgr: Frame, width: int, height: int) -> Frame:
 def _middle(length: int, most: float) -> slice:
     margin = max(0, int(length - max(most, 2)) // 2)
     return slice(margin, length - margin)
-
-
-def _in_weather(frame: Frame, task: Task, time_s: float, rng: np.random.Generator) -> Frame:
-    """A fixed seed draws the same streaks, flakes and grain every time. To make them move, the
-    picture is slid under them and back."""
-    for factor in task:
-        shift = np.zeros(2, int)
-        if factor == "snow":
-            shift = np.round(np.multiply(_SNOW_PX_PER_S, time_s)).astype(int)
-        elif factor in ("rain", "noise"):
-            shift = rng.integers(frame.shape[:2])
-        slid = np.roll(frame, -shift, (0, 1))
-        degraded = degrade(slid, (factor,), np.random.default_rng(_SEEDS[factor])).frame
-        frame = np.roll(degraded, shift, (0, 1))
-    return frame

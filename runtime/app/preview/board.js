@@ -34,10 +34,7 @@ export async function followStatus() {
     try {
       const response = await fetch("status", { signal: AbortSignal.timeout(TIMEOUT_MS) });
       status = await response.json();
-      // The least of late, since a picture ahead in the link's queue delays an answer too.
-      const tookMs = performance.now() - askedMs;
-      board.roundTripMs = Math.min(tookMs, 1.1 * board.roundTripMs + 1);
-      if (!board.status) board.roundTripMs = tookMs;
+      board.roundTripMs = performance.now() - askedMs;
     } catch {
       // The page says that there is no answer.
     }

@@ -24,8 +24,10 @@ async function fetchAndDraw() {
   const signal = AbortSignal.timeout(Math.round(GIVE_UP_MS + 2 * board.roundTripMs));
   const response = await fetch(`frame.jpg?${query}`, { signal });
   if (response.status !== 200) return;
+  // Timed from the first byte, since smaller pictures cure neither a long link nor a busy board.
+  const firstByteMs = Date.now();
   const blob = await response.blob();
-  resize(Date.now() - askedMs - board.roundTripMs);
+  resize(Date.now() - firstByteMs);
   const bitmap = await createImageBitmap(blob);
   ids.forEach((id, place) => {
     const canvas = element(id);
@@ -37,6 +39,9 @@ async function fetchAndDraw() {
   bitmap.close();
   picture.name = response.headers.get("X-Frame");
   picture.size = response.headers.get("X-Size").split("x");
+  const shown = element("after").width;
+  const shrunk = shown < picture.size[0] ? `, at ${shown} of its ${picture.size[0]} px` : "";
+  element("caption").textContent = `Output${shrunk}`;
   // The board stated the age after it was asked, so this errs on the old side, whatever the clocks.
   picture.capturedMs = askedMs - Number(response.headers.get("X-Age-Ms"));
 }
