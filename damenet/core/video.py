@@ -5,8 +5,6 @@ drone's BT.709 footage by up to 20 levels.
 """
 
 import os
-import re
-import struct
 from array import array
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
@@ -14,17 +12,15 @@ from fractions import Fraction
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 import av
-import cv2
 from av.container import InputContainer
-from av.filter import Graph
 from av.format import Flags
 from av.stream import Disposition
 
 from damenet.core.colour import to_bgr
 from damenet.core.frames import Frame
+from damenet.core.side_data import Field, Turn, first_field_of, riders_of, turn_of
 from damenet.core.timestamps import LEAST_STEP_S, mend_times
 from damenet.errors import DamenetError
 
@@ -38,32 +34,6 @@ DEFAULT_FPS = 30.0
 _DECODER_LIMIT = {"max_pixels": str(MAX_FRAME_PIXELS)}
 _LENGTH_SLACK_S = 0.25
 _PACKETS_IN_DECODER = 64
-_RIDERS = {
-    "A53_CC": "closed captions",
-    "SEI_UNREGISTERED": "data inside the video stream (SEI)",
-    "SPHERICAL": "the 360-degree projection",
-    "STEREO3D": "the stereo layout",
-}
-_ENCODERS_NOTE = re.compile(rb"x26[45] |Lavc")
-
-Field = Literal["top", "bottom"]
-
-
-class Turn(NamedTuple):
-    """What a display matrix does to a picture, in this order."""
-
-    transpose: bool = False
-    mirror: bool = False
-    """Left for right."""
-    flip: bool = False
-    """Top for bottom."""
-
-    def apply(self, frame: Frame) -> Frame:
-        if self.transpose:
-            frame = cv2.transpose(frame)
-        if self.mirror or self.flip:
-            frame = cv2.flip(frame, -1 if self.mirror and self.flip else int(self.mirror))
-        return frame
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,10 +90,10 @@ class Video:
         for (frame, packet), time_s, origin_s in mend_times(
             stamped, 1 / self.fps, self.clock_may_jump
         ):
-            turn = _turn_of(frame)
+            turn = turn_of(frame)
             if not count and frame.interlaced_frame:
-                first_field = _first_field(frame)
-            self.riders += [words for words in _riders_of(frame) if words not in self.riders]
+                first_field = first_field_of(frame)
+            self.riders += [words for words in riders_of(frame) if words not in self.riders]
             shown_s = float((frame.duration or 0) * tick_s)
             yield VideoFrame(
                 turn.apply(to_bgr(frame)),
@@ -199,7 +169,7 @@ class Video:
             for frame, _ in self._decoded():
                 found = found or frame.pts == pts
                 if found:
-                    yield _turn_of(frame).apply(to_bgr(frame))
+                    yield turn_of(frame).apply(to_bgr(frame))
                 elif frame.pts is None or frame.pts > pts:
                     break
             if found:
@@ -220,7 +190,7 @@ def read_frames(path: Path, start: int, count: int) -> list[Frame]:
         if not frames:
             with Video(path) as video:
                 wanted = islice(video._decoded(), start, start + count)
-                frames = [_turn_of(frame).apply(to_bgr(frame)) for frame, _ in wanted]
+                frames = [turn_of(frame).apply(to_bgr(frame)) for frame, _ in wanted]
     if not frames:
         raise DamenetError(f"{path}: frame {start} cannot be decoded")
     return frames
@@ -293,36 +263,6 @@ def _main_track(container: InputContainer, name: str) -> av.VideoStream:
     if not track.width:  # as the decoder leaves it when it refuses a size
         raise _undecodable(name)
     return track
-
-
-def _turn_of(frame: av.VideoFrame) -> Turn:
-    """An angle between the quarter turns goes to the nearest."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
-    if matrix is None:
-        return Turn()
-    a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix))  # x' = ax + cy, y' = bx + dy
-    return Turn(True, c < 0, b < 0) if abs(b) > abs(a) else Turn(False, a < 0, d < 0)
-
-
-def _first_field(frame: av.VideoFrame) -> Field:
-    """PyAV hides the frame's flag, and an MP4's header may say "top" of either."""
-    graph = Graph()
-    source = graph.add_buffer(None, frame.width, frame.height, frame.format, time_base=Fraction(1))
-    top_only = graph.add("select", "eq(interlace_type,TOPFIRST)")
-    graph.link_nodes(source, top_only, graph.add("buffersink")).push(frame)
-    try:
-        graph.pull()
-    except BlockingIOError:
-        return "bottom"
-    return "top"
-
-
-def _riders_of(frame: av.VideoFrame) -> set[str]:
-    return {
-        _RIDERS[data.type.name]
-        for data in frame.side_data[:]
-        if data.type.name in _RIDERS and not _ENCODERS_NOTE.search(bytes(data))
-    }
 
 
 def _undecodable(name: str) -> DamenetError:

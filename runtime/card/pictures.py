@@ -22,7 +22,6 @@ TICK = Fraction(1, TICKS_PER_S)
 # ITU-T H.273's numbers
 _BT709, _BT601_MATRIX, _BT2020 = 1, 6, 9
 _UNSTATED = (0, 2, 3)
-_FIELD_ORDERS = {"tff": 2, "bff": 3}  # FFmpeg's AVFieldOrder
 _H265_LEAST_SIDE = 16
 
 
@@ -74,7 +73,6 @@ class PictureTrack:
         context.color_range = ColorRange.MPEG
         self._fields: Graph | None = None
         if first_field:
-            context.field_order = _FIELD_ORDERS[first_field]
             self._fields = graph = Graph()  # PyAV has no other way to flag a frame
             graph.threads = 1
             source = graph.add_buffer(None, width, height, av.VideoFormat("bgr24"), time_base=TICK)
@@ -100,9 +98,9 @@ class PictureTrack:
             flagged = self._fields.pull()
             assert isinstance(flagged, av.VideoFrame)
             frame = flagged
+        frame.colorspace = context.colorspace  # the result takes it over
         return frame.reformat(
             format=context.pix_fmt,
-            dst_colorspace="bt2020" if wide else "itu601",
             dst_color_range="MPEG",
             interpolation=EXACT_SCALING,
             threads=1,
@@ -127,5 +125,7 @@ def _options(codec: Codec, bitrate_kbps: int | None, first_field: str | None) ->
     if codec == "h265":
         own = f"keyint=-1:scenecut=0:open-gop=0:log-level=none{limit}"
         return options | {"crf": "19", "x265-params": own}
-    fields = f":{first_field}=1" if first_field else ""
+    fields = ""
+    if first_field:
+        fields, options["field_order"] = f":{first_field}=1", "tt" if first_field == "tff" else "bb"
     return options | {"crf": "17", "x264-params": f"keyint=infinite:scenecut=0{fields}{limit}"}

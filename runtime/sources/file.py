@@ -11,7 +11,8 @@ from damenet.runtime.capture import Capture
 from damenet.runtime.sources.base import Source
 from damenet.runtime.sources.passwords import hide_passwords
 
-from damenet.core.video import Field, Turn, Video
+from damenet.core.side_data import Field, Turn
+from damenet.core.video import Video
 
 logger = logging.getLogger(__name__)
 

@@ -241,10 +241,13 @@ def test_untagged_hd_comes_out_as_a_player_shows_it(stream):
 
 def test_hdr_keeps_its_tags_and_its_lost_depth_is_named(stream):
     tags = ("-color_trc", "arib-std-b67", "-color_primaries", "bt2020", "-colorspace", "bt2020nc")
-    ffmpeg(*PICTURES, "-frames:v", 2, "-pix_fmt", "yuv420p10le", *tags, "in.mp4")
+    green = "color=0x20C040:s=96x64:d=0.1,format=rgb24,scale=out_color_matrix=bt2020"
+    ffmpeg("-f", "lavfi", "-i", green, "-pix_fmt", "yuv420p10le", *tags, "in.mp4")
     assert restore(stream, "in.mp4", "out.mp4").startswith("10-bit depth")
     track = header("out.mp4")["streams"][0]
     assert (track["color_transfer"], track["color_space"]) == ("arib-std-b67", "bt2020nc")
+    before, after = (read_video(name)[0][0].astype(int) for name in ("in.mp4", "out.mp4"))
+    assert np.abs(before - after).max() <= 2
 
 
 def test_data_inside_the_video_stream_is_named(stream):
