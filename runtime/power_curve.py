@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from damenet.core.frames import Floats, Frame
+from damenet.core.threads import share_out
 
 _BLACK = 0.004  # part of the curve's definition, as in train/models/base.py
 _LEVELS = np.arange(256, dtype=np.float32) / 255 + _BLACK
@@ -19,16 +20,16 @@ def apply_power_curve(picture: Frame, tone: Floats) -> Frame:
     table = _LEVELS ** tone[0, 6, 0, 0]
     gains, offsets = (_widened(255 * grid, width) for grid in (tone[0, :3], tone[0, 3:6]))
     strips = _strips(height, len(gains), max(1, _STRIP_VALUES // (3 * width)))
-    levels, gain, offset = np.empty((3, max(len(w) for *_, w in strips), 3 * width), np.float32)
     source = np.ascontiguousarray(picture).reshape(height, -1)
     toned = np.empty_like(source)
-    for rows, cells, weights in strips:
-        count = len(weights)
-        cv2.LUT(source[rows], table, dst=levels[:count])
-        np.matmul(weights, gains[cells], out=gain[:count])
-        np.matmul(weights, offsets[cells], out=offset[:count])
-        cv2.multiply(levels[:count], gain[:count], dst=gain[:count])
-        cv2.add(gain[:count], offset[:count], dst=toned[rows], dtype=cv2.CV_8U)
+
+    def apply(strip: tuple[slice, slice, Floats]) -> None:
+        rows, cells, weights = strip
+        levels = cv2.LUT(source[rows], table)
+        cv2.multiply(levels, weights @ gains[cells], dst=levels)
+        cv2.add(levels, weights @ offsets[cells], dst=toned[rows], dtype=cv2.CV_8U)
+
+    share_out(apply, strips)
     return toned.reshape(picture.shape)
 
 

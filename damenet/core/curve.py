@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from damenet.core.frames import Floats, Frame
+from damenet.core.threads import share_out
 
 TABLE_SHAPE = (5, 16, 64)
 MAP_PLANE = 4
@@ -39,9 +40,8 @@ def apply_table(frame_bgr: Frame, tone: Floats) -> Frame:
     rows = cv2.resize(cv2.convertScaleAbs(coarse, alpha=_ROWS - 1), (width, height))
     table, toned = _table(tone), np.empty(frame_bgr.shape, np.uint8)
     step = max(1, _STRIP_PX // width)
-    for top in range(0, height, step):
-        strip = slice(top, top + step)
-        _apply(frame_bgr[strip], rows[strip], table, toned[strip])
+    strips = [slice(top, top + step) for top in range(0, height, step)]
+    share_out(lambda strip: _apply(frame_bgr[strip], rows[strip], table, toned[strip]), strips)
     return toned
 
 

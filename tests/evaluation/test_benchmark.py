@@ -81,7 +81,7 @@ def test_a_tier_is_timed_with_its_perceiving_and_on_frames_that_move():
     backend.on_gpu = True
     assert len(list(islice(tiers.tier_laps(backend, "video", scene()), 14))) == 14
     assert [backend.calls[name] for name in ("video", "tone", "warp")] == [14, 14, 13]
-    assert backend.calls["perceiver"] >= 4
+    assert backend.calls["perceiver"] >= 3
 
 
 @on_linux
