@@ -69,7 +69,7 @@ def restore_picture(
         )
         perception = replace(perception, scores=scores, embedding=embedding)
         tone = None if decision.tone is None else np.asarray(decision.tone, np.float32)
-    tier: Tier = wanted_tier(model, mask, controls, is_stream=False)
+    tier: Tier = wanted_tier(model, mask, perception.scores, controls, is_stream=False)
     removed = mask * IS_GLOBAL if tier == "tone" else mask
     if not (removed.any() and controls.strength):
         return Outcome(frame, perception.scores, NOTHING)

@@ -74,7 +74,7 @@ def _corrected(
     if last is None and not goal:
         return None, frame
     mask = asked if last is None or asked.any() else last.mask  # a fade-out keeps its mask
-    wanted = wanted_tier(model, mask, controls, is_stream=True)
+    wanted = wanted_tier(model, mask, memory.perception.scores, controls, is_stream=True)
     condition = _granted(model, memory, frame, mask, wanted, controls, governor)
     if last is None:
         last = Correction(mask, None, 0.0, 0.0, condition=condition)

@@ -36,10 +36,13 @@ class Rendering(NamedTuple):
     history: History | None = None
 
 
-def wanted_tier(model: Model, mask: Floats, controls: Controls, is_stream: bool) -> Tier:
-    # A network may remove a little of what it was not asked to. The curve alone cannot.
-    spares_one = controls.where("off") @ IS_SPATIAL and not mask @ IS_SPATIAL
-    if spares_one and "tone" in model.tiers:
+def wanted_tier(
+    model: Model, mask: Floats, scores: Floats, controls: Controls, is_stream: bool
+) -> Tier:
+    # A network may remove a little of what it was not asked to. The curve alone cannot. A tier that
+    # was asked for by name gives way only where there seems to be something to lose.
+    off = controls.where("off") if controls.tier == "auto" else _at_risk(model, scores, controls)
+    if off @ IS_SPATIAL and not mask @ IS_SPATIAL and "tone" in model.tiers:
         return "tone"
     tier = model.tier_for(mask, controls.tier)
     wants_video = controls.tier == "video" or (controls.tier == "auto" and tier == "photo")
@@ -67,10 +70,14 @@ def render(model: Model, frame: Frame, order: Order) -> Rendering:
 def _photo(model: Model, frame: Frame, order: Order) -> Rendering:
     perception, mask = order.condition.perception, order.condition.mask
     restored, tone = model.apply(frame, order.condition, order.earlier_tone, order.keep)
-    is_there = perception.scores >= _MAY_BE_THERE * model.thresholds
-    spared = order.controls.where("off") * is_there @ IS_FALLING
+    spared = _at_risk(model, perception.scores, order.controls) @ IS_FALLING
     if spared and not mask @ IS_FALLING:  # flakes and streaks cannot be told apart here
         picture = perception.bars.inside(frame)
         toned = picture if tone is None else model.toned(picture, tone)
         put_specks_back(perception.bars.inside(restored), toned)
     return Rendering(restored, tone)
+
+
+def _at_risk(model: Model, scores: Floats, controls: Controls) -> Floats:
+    """(8,): 1 for each factor that is switched off, and may be in the picture."""
+    return controls.where("off") * (scores >= _MAY_BE_THERE * model.thresholds)

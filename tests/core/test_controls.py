@@ -88,6 +88,13 @@ def test_a_control_arrives_in_flight_without_a_jump(restorer, name, value, activ
     assert np.abs(last.frame.astype(int) - goal.frame).max() <= 1
 
 
+def test_a_named_tier_gives_way_only_to_a_factor_that_is_off_and_there(restorer):
+    restorer.tier, restorer.factors = "photo", {"rain": "off"}
+    assert restorer.restore(scene()).tier == "tone"
+    restorer.backend.scores = {"low_light": 1}
+    assert restorer.restore(scene()).tier == "photo"
+
+
 def test_a_factor_that_is_off_is_still_measured(restorer):
     restorer.factors = {"rain": "off"}
     assert restorer.restore(scene()).scores["rain"] == 1

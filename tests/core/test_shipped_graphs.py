@@ -84,13 +84,10 @@ def test_an_earlier_curve_is_mixed_in_by_its_share(backend, tier):
 
 @pytest.mark.parametrize("factor", GLOBAL_FACTORS)
 def test_the_tone_tier_is_about_as_good_as_the_photo_tier_on_a_global_factor(restorer, factor):
-    restorer.factors = dict.fromkeys(GLOBAL_FACTORS, "off") | {factor: "on"}
-    scores_db = {}
+    model, mask, scores_db = Model(restorer.backend), task_mask([factor]), {}
     for tier in ("tone", "photo"):
-        restorer.tier = tier
-        results = [restorer.restore(frame) for frame in degraded(factor)]
-        assert {result.tier for result in results} == {tier}
-        scores_db[tier] = score_db([result.frame for result in results], [CLEAN] * 3)
+        restored = [model.restore(f, model.perceive(f), mask, tier) for f in degraded(factor)]
+        scores_db[tier] = score_db(restored, [CLEAN] * 3)
     assert scores_db["tone"] > scores_db["photo"] - 2
 
 
