@@ -151,7 +151,7 @@ def _run_camera(config: StreamConfig) -> int:
 
 def _run_demo(config: StreamConfig) -> int:
     photo = config.demo if isinstance(config.demo, Path) else SHIPPED_PHOTO
-    with DemoSource(photo, config.size, config.fps) as source:
+    with closing(DemoSource(photo, config.size, config.fps)) as source:
         config = _with_default_output(config, "demo.mp4")
         plan = plan_outputs(config, False, photo)
         draw = source.draw if config.view in (None, "side-by-side") else None

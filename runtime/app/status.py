@@ -90,7 +90,7 @@ class Status:
     def line(self) -> str:
         parts = []
         if frame := self.current:
-            doing = "left as it is" if frame.mode == "clean" else frame.mode
+            doing: str = "left as it is" if frame.mode == "clean" else frame.mode
             doing = f"removing {' + '.join(frame.active)}" if frame.active else doing
             parts += [doing, *([f"{frame.tier} tier"] if frame.tier else []), f"{self.fps:.1f} fps"]
         parts.append({"off": "not recording", "recording": "recording"}.get(self.recording, ""))
