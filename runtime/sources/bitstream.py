@@ -10,7 +10,7 @@ import av
 
 TICKS_PER_S = 90_000  # RTP's clock; a frame at 29.97 fps is a whole number of them
 COPIED_CODECS = ("h264", "hevc")
-_UNIT_START = re.compile(rb"\x00\x00\x01(?=...)", re.DOTALL)
+_UNIT_START = re.compile(rb"\x00\x00\x01(?=.)", re.DOTALL)
 _PARAMETER_TYPES = {"h264": (7, 8), "hevc": (32, 33, 34)}
 _OPENING_TYPES = {"h264": (6, 7, 8, 9), "hevc": (32, 33, 34, 35, 39)}
 
@@ -43,7 +43,7 @@ class Unit(NamedTuple):
 
 def units(codec: str, data: bytes) -> Iterator[Unit]:
     for start in _UNIT_START.finditer(data):
-        first, second, third = data[start.end() : start.end() + 3]
+        first, second, third = data[start.end() : start.end() + 3].ljust(3, b"\0")
         if codec == "hevc":
             kind = first >> 1 & 63
             is_slice, is_first, is_key = kind < 32, third >= 0x80, 16 <= kind <= 23

@@ -2,6 +2,7 @@
 
 The fake's keys are FakeBackend's arguments, and
     pretend_camera: PretendCamera's pause, to use that as the source;
+    real_model: true for the shipped bundle in the fake's place;
     fault_every_s: how often the backend raises, returns NaN or hangs, in turn;
     max_file_bytes: the size at which a file meets a full disk.
 """
@@ -10,10 +11,11 @@ import itertools
 import json
 import resource
 import sys
-import threading
 import time
 
-from damenet.runtime.restorer import Restorer
+import numpy as np
+from damenet.runtime.backends.choose import open_backend
+from damenet.runtime.restorer import SHIPPED_BUNDLE, Restorer
 
 from damenet.cli import stream
 from damenet.cli.main import main
@@ -24,13 +26,23 @@ _HANG_S = 3
 
 
 def inject_faults(backend, every_s):
-    for kind in itertools.cycle(["raise", "nan", "hang"]):
-        time.sleep(every_s)
-        backend.fail_next(kind)
+    run, kinds, due_s = backend.run, itertools.cycle(["raise", "nan", "hang"]), [None]
+
+    def run_with_faults(network, inputs):
+        due_s[0] = due_s[0] or time.monotonic() + every_s
+        if time.monotonic() < due_s[0]:
+            return run(network, inputs)
+        kind, due_s[0] = next(kinds), None
+        if kind == "raise":
+            raise RuntimeError("injected fault")
         if kind == "hang":
-            backend.hanging.wait()
             time.sleep(_HANG_S)
-            backend.wake()
+        outputs = run(network, inputs)
+        if kind == "nan":
+            return {k: v * np.nan if v.dtype.kind == "f" else v * 0 for k, v in outputs.items()}
+        return outputs
+
+    backend.run = run_with_faults
 
 
 if __name__ == "__main__":
@@ -40,8 +52,10 @@ if __name__ == "__main__":
     if limit := fake.pop("max_file_bytes", None):
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
     every_s = fake.pop("fault_every_s", None)
-    backend = FakeBackend(**fake)
+    backend = (
+        open_backend(SHIPPED_BUNDLE, "auto") if fake.get("real_model") else FakeBackend(**fake)
+    )
     if every_s:
-        threading.Thread(target=inject_faults, args=(backend, every_s), daemon=True).start()
+        inject_faults(backend, every_s)
     stream.Restorer = lambda *_: Restorer(backend=backend)
     raise SystemExit(main(["stream", *sys.argv[2:]]))

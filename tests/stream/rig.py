@@ -190,7 +190,7 @@ class Peer:
 
 
 class MediaMtx(Peer):
-    """Anyone may publish to `camera`. All else takes the pilot's login."""
+    """Anyone may publish to `camera` and `spare`. All else takes the pilot's login."""
 
     def __init__(self, folder, transport="tcp"):
         super().__init__(folder)
@@ -208,10 +208,10 @@ class MediaMtx(Peer):
             "rtcpAddress": f"127.0.0.1:{rtp_port + 1}",
             "srtAddress": f"127.0.0.1:{self.srt_port}",
             "authInternalUsers": [
-                {"user": "any", "permissions": [{"action": "publish", "path": "camera"}]},
+                {"user": "any", "permissions": [{"action": "publish", "path": "~camera|spare"}]},
                 {"user": "pilot", "pass": PASSWORD, "permissions": anything},
             ],
-            "paths": {"camera": {}, "drone": {}},
+            "paths": {"camera": {}, "drone": {}, "spare": {}},
         }
         self._config.write_text(json.dumps(settings))
 
@@ -243,7 +243,7 @@ class RtspCamera(MediaMtx):
 class StreamProcess(subprocess.Popen):
     """`damenet stream` in `folder`, on the fake backend. See `launch` for `fake`."""
 
-    def __init__(self, folder, *arguments, **fake):
+    def __init__(self, folder, *arguments, stdout=None, stderr=None, **fake):
         self._log_path = folder / "stream.log"
         command = [sys.executable, "-m", "tests.stream.launch", json.dumps(fake)]
         with self._log_path.open("wb") as log:
@@ -251,8 +251,8 @@ class StreamProcess(subprocess.Popen):
                 [*command, *map(str, arguments)],
                 cwd=folder,
                 env=os.environ | {"PYTHONPATH": str(ROOT)},
-                stdout=log,
-                stderr=log,
+                stdout=stdout or log,
+                stderr=stderr or log,
             )
 
     @property

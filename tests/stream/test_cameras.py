@@ -2,12 +2,15 @@ import itertools
 import logging
 import os
 import signal
+import subprocess
+import sys
 import time
 
 import cv2
 import pytest
+from damenet.runtime.sources import address, live
 from damenet.runtime.sources import camera as opencv_camera
-from damenet.runtime.sources import live
+from damenet.runtime.sources import process as capture_process
 from damenet.runtime.sources.address import parse_live
 from damenet.runtime.sources.passwords import escape_password, hide_passwords
 from hypothesis import given
@@ -170,6 +173,21 @@ def test_csi_asks_argus_for_the_sensor_size_and_rate():
     pipeline = parse_live("csi://1", (1920, 1080), 60).target
     assert pipeline.startswith("nvarguscamerasrc sensor-id=1 ! ")
     assert "width=1920,height=1080,framerate=60/1" in pipeline
+
+
+def test_argus_gets_time_to_let_a_client_go(monkeypatch):
+    """The camera is a child that takes longer to leave than any other kind is allowed."""
+    leaving = [sys.executable, "-c", "import sys, time; sys.stdin.read(); time.sleep(1)"]
+    monkeypatch.setattr(address, "_ARGUS_RELEASE_S", 60.0)
+    monkeypatch.setattr(address, "_RELEASE_S", 0.01)
+    monkeypatch.setattr(
+        capture_process, "start_child", lambda _, **pipes: subprocess.Popen(leaving, **pipes)
+    )
+    for text, code in (("csi://0", 0), ("0", -signal.SIGKILL)):
+        capture = capture_process.CaptureProcess()
+        capture.connect(parse_live(text))
+        capture.close()
+        assert capture._process.returncode == code
 
 
 @needs_gstreamer

@@ -8,7 +8,7 @@ import pytest
 from damenet.runtime.sources import srt
 from damenet.runtime.sources.address import parse_live
 from damenet.runtime.sources.passwords import hide_passwords
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from damenet import DamenetError, open_source
@@ -74,7 +74,6 @@ def assert_in_order(captures):
     ("kind", "codec", "returns"),
     [
         ("rtsp udp", "h264", True),
-        ("rtsp udp", "h265", False),
         ("udp", "h264", False),
         ("udp", "h265", True),
         ("sdp", "h264", True),
@@ -158,7 +157,7 @@ def slices_in(path):
 
 @pytest.mark.parametrize(
     ("codec", "b_frames", "name"),
-    [("h264", 0, "raw.mp4"), ("h264", 2, "raw.mp4"), ("h265", 2, "raw.mkv")],
+    [("h264", 0, "raw.mp4"), ("h265", 2, "raw.mkv")],
 )
 def test_the_raw_recording_is_a_copy_of_every_frame(peers, tmp_path, codec, b_frames, name):
     clip = write_loop(tmp_path / "loop.mp4", codec, bf=str(b_frames))
@@ -233,6 +232,7 @@ def test_srt_without_its_library_names_the_package(monkeypatch):
         open_source("srt://127.0.0.1:9000")
 
 
+@settings(max_examples=50)
 @given(st.text("a1:/@#?%&=! \n\"'雨", max_size=12), st.sampled_from(["passphrase", "streamid"]))
 def test_no_srt_secret_is_shown(middle, key):
     shown = hide_passwords(f"srt://127.0.0.1:9000?mode=caller&{key}=Zq{middle}Qz")

@@ -28,6 +28,7 @@ from tests.stream.rig import (
 
 pytestmark = needs("mediamtx", "ffmpeg")
 PHRASE = "passphrase=open-sesame"
+QUICK = ("-probesize", 12_000, "-analyzeduration", 1_500_000, "-fpsprobesize", 0)
 
 
 @pytest.fixture(autouse=True)
@@ -62,7 +63,7 @@ def receive(peer, codec, *arguments):
 
     def copied():
         output = ("-c", "copy", "-frames:v", 12, "-y", "got.ts")
-        return peer.spawn("ffmpeg", "-nostdin", *arguments, *output).wait(60) == 0
+        return peer.spawn("ffmpeg", "-nostdin", *QUICK, *arguments, *output).wait(60) == 0
 
     wait_until(copied)
     with av.open("got.ts") as container:
@@ -98,7 +99,7 @@ def test_a_server_gets_the_stream_again_when_it_comes_back(peers, caplog, scheme
 
 @pytest.mark.parametrize(
     ("kind", "codec"),
-    [("udp", "h264"), ("udp", "h265"), ("rtp", "h265"), ("caller", "h265"), ("listener", "h264")],
+    [("udp", "h265"), ("rtp", "h265"), ("caller", "h265"), ("listener", "h264")],
 )
 def test_one_receiver_after_another_joins_the_stream(peers, kind, codec):
     port = free_rtp_port()

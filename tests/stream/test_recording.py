@@ -2,11 +2,14 @@ import errno
 import os
 import signal
 import threading
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from damenet.runtime.sinks import encoder, jetson, outlet, recorder
+from damenet.runtime.sinks.telemetry import describe
 from damenet.runtime.sinks.timeline import TICKS_PER_S, Timeline
 
 from tests.core.fakes import scene
@@ -105,6 +108,11 @@ def test_telemetry_says_where_each_frame_is(tmp_path):
             assert stamps_s[place["frame"]] == pytest.approx(place["time"], abs=1e-3)
 
 
+def test_telemetry_shows_the_tier_and_that_the_governor_holds_it_down():
+    line = describe(replace(result_of(None), tier="tone", wanted_tier="video"))
+    assert (line["tier"], line["wanted_tier"]) == ("tone", "video")
+
+
 def test_a_restart_never_overwrites_an_earlier_flight(tmp_path):
     for count in (3, 4, 5):
         fly(np.arange(count) / 30, output="flight.mp4", telemetry="t.jsonl")
@@ -200,6 +208,23 @@ def test_live_video_of_an_odd_size_is_padded_for_receivers(tmp_path):
 
 
 @needs("gst-launch-1.0")
+def test_a_gstreamer_encoder_makes_a_key_each_second_at_the_real_rate(monkeypatch):
+    """Like the Jetson's, this one counts frames between keys."""
+    monkeypatch.setattr(jetson, "_ENCODER", "x264enc tune=zerolatency key-int-max={fps}")
+    with closing(jetson.HardwareH264((64, 96), 30, 500)) as hardware:
+        keys = [hardware.encode(numbered_frame(0), n * TICKS_PER_S // 5)[1] for n in range(26)]
+    assert list(np.flatnonzero(keys)) == [0, 10, 15, 20, 25]
+
+
+@needs("gst-launch-1.0")
+def test_a_gstreamer_encoder_gives_h265_too(monkeypatch):
+    monkeypatch.setattr(jetson, "_ENCODER", "x265enc tune=zerolatency key-int-max={fps}")
+    with closing(jetson.HardwareH264((64, 96), 5, 500, "hevc")) as hardware:
+        keys = [hardware.encode(numbered_frame(0), n * TICKS_PER_S // 5)[1] for n in range(6)]
+    assert list(np.flatnonzero(keys)) == [0, 5]
+
+
+@needs("gst-launch-1.0")
 @pytest.mark.parametrize(
     ("element", "falls_back"),
     [("x264enc tune=zerolatency key-int-max=10", False), ("nosuchencoder", True)],
@@ -212,5 +237,6 @@ def test_a_gstreamer_encoder_is_used_if_it_answers(
     outputs = fly(np.arange(20) / 10, output="out.mp4", segment_seconds=1)
     assert not outputs.failures
     assert ("using libx264" in caplog.text) == falls_back
+    assert ('no element "nosuchencoder"' in caplog.text) == falls_back
     frames = [f for n in (1, 2) for f in read_video(tmp_path / f"out-0000{n}.mp4")[0]]
     assert [frame_number(frame) for frame in frames] == list(range(20))
