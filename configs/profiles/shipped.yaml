@@ -64,7 +64,7 @@ video_stage:
   steps: 20000
   batch: 16
   optimizer: muon
-  learning_rate: 3e-3
+  learning_rate: 4e-3
   decay_share: 0.7
 stage2:
   steps: 20000

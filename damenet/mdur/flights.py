@@ -40,7 +40,7 @@ def fly(
     ground = _patch(photo, canvas_hw, rng)
     sway = rng.uniform(0.2, 1.5) * pace**0.5 if rng.random() < 0.2 else 0.0
     frames = [_seen(_swayed(ground, sway, rng), camera, size_hw) for camera in cameras]
-    if rng.random() < 0.3:
+    if rng.random() < 0.2:
         frames = _behind(frames, _patch(photo, canvas_hw, rng), cameras, pace, rng)
 
     things = [np.zeros(size_hw, np.float32) for _ in cameras]
@@ -52,7 +52,7 @@ def fly(
             frames[index] = veil(frames[index], opacity, layer.colour_bgr)
             things[index] = np.maximum(things[index], opacity)
 
-    for _ in range(rng.choice([0, 1, 1, 2])):
+    for _ in range(rng.choice([0, 0, 1, 1, 1, 2])):
         speed = rng.choice([0, rng.uniform(0, 1.5), rng.uniform(1.5, _FASTEST_THING_PX)])
         add(any_things(canvas_hw, rng), _drifting(cameras, _heading(rng) * speed))
     if rng.random() < 0.1:  # fixed to the camera's picture, under which the ground slides

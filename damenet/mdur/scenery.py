@@ -1,4 +1,4 @@
-"""Fog and night as a real camera gives them, each with the picture that a pilot would want.
+"""Fog, glare and night as a real camera gives them, each with the picture that a pilot would want.
 
 That picture is not the clear day. Far fog hides what no curve can bring back, and a night that is
 lifted to noon shows only grain.
@@ -35,6 +35,19 @@ def fog(x: Floats, rng: Generator) -> tuple[Floats, Floats]:
     exposure = min(rng.uniform(0.4, 0.72) / float(seen.mean()), 1.04 / airlight.max())
     seen, wanted = (np.minimum(each * float(exposure), 1) for each in (seen, wanted))
     return seen, _towards_mean(wanted, 0.9 * float(seen.mean()))
+
+
+def backlit(x: Floats, rng: Generator) -> tuple[Floats, Floats]:
+    """Exposed for the ground or more, under a sky that clips. That sky should stay bright."""
+    rows = np.linspace(0, 1, len(x), dtype=np.float32)[:, None]
+    slope = rng.normal(0, 0.15) * np.linspace(-1, 1, x.shape[1], dtype=np.float32)
+    height = rng.uniform(0.1, 0.45) + slope - rows
+    sky = np.clip(height * rng.uniform(8, 60), 0, 1).astype(np.float32)
+    ground = x * float(rng.uniform(0.48, 0.68) / (x.mean() + 0.05))
+    blue = np.array([1.25, 1.25 - rng.uniform(0, 0.3), 1.25 - rng.uniform(0, 0.45)])
+    seen = np.minimum(veil(ground, sky, np.sort(blue)[::-1]), 1)
+    luma = cv2.cvtColor(seen, cv2.COLOR_BGR2GRAY)[..., None]
+    return seen, seen * np.sqrt(0.08 + 0.92 * luma)
 
 
 def night(x: Floats, rng: Generator) -> Floats:

@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from damenet.core.frames import Floats
 from damenet.mdur import weather
+from damenet.mdur.fields import smooth_field
 
 _LETTERS = list("ABCDEHKLMNPRSTm0123456789  .:%-")
 _ORANGE = (0.05, 0.45, 1.0)
@@ -30,7 +31,8 @@ def any_things(size_hw: tuple[int, int], rng: Generator) -> Layer:
         return Layer(_wires(size_hw, rng), np.full(3, rng.choice([0.05, 0.8, 0.9, 1, 1])))
     falling = weather.snow if kind < 0.88 else weather.rain
     black = np.zeros((*size_hw, 3), np.float32)
-    return Layer(falling(black, rng, rng.random() < 0.4)[0][..., 0].copy(), np.ones(3))
+    patch = np.clip(8 * smooth_field(size_hw, rng), 0, 1)
+    return Layer(falling(black, rng, rng.random() < 0.4)[0][..., 0] * patch, np.ones(3))
 
 
 def lettering(size_hw: tuple[int, int], rng: Generator, lines: int = 1) -> Layer:
@@ -54,7 +56,7 @@ def _clothing(rng: Generator) -> Floats:
 
 def _figures(size_hw: tuple[int, int], rng: Generator) -> Floats:
     ink = np.zeros(size_hw, np.uint8)
-    for _ in range(1 + rng.poisson(size_hw[0] * size_hw[1] / 3000)):
+    for _ in range(1 + rng.poisson(size_hw[0] * size_hw[1] / 4500)):
         x, y = int(rng.integers(size_hw[1])), int(rng.integers(size_hw[0]))
         tall = int(rng.integers(3, 14))
         wide, kind = max(1, round(tall * rng.uniform(0.25, 1))), rng.random()

@@ -54,7 +54,7 @@ class OverviewBatches(Batches):
             task = tuple(factor for factor in task if factor in SPATIAL_FACTORS)
         mask = mask_with_errors(task, GLOBAL_FACTORS, rng)
         lit = [factor for factor in task if factor in GLOBAL_FACTORS]
-        if lit in (["haze"], ["low_light"]) and rng.random() < data.camera_share:
+        if len(lit) == 1 and rng.random() < data.camera_share:
             mask = task_mask(task)
             scene, wanted = self._from_a_camera(position, lit[0], rng)
             seen, task = [scene], tuple(factor for factor in task if factor in SPATIAL_FACTORS)
@@ -84,10 +84,12 @@ class OverviewBatches(Batches):
         }
 
     def _from_a_camera(self, position: int, factor: str, rng: Generator) -> tuple[Floats, Floats]:
-        """Real fog or night, or one made as a camera would give it, and the picture wanted."""
+        """Real fog or night, or light made as a camera would give it, and the picture wanted."""
         real = factor in self.unpaired and rng.random() < (0.3 if factor == "haze" else 0.6)
         photo = (self.unpaired[factor] if real else self.pool).draw(position, rng)
         x = to_floats(self._neighbours(photo, 1, rng, False)[0])
+        if factor == "over_exposure":
+            return scenery.backlit(x, rng)
         if factor == "haze":
             return (x, scenery.unveiled(x)) if real else scenery.fog(x, rng)
         x = scenery.darker(x if real else scenery.night(x, rng), rng)

@@ -35,14 +35,23 @@ _SIZE_HW = (64, 64)
 _FRAMES = 10
 _FALLING, _SPATIAL = {"rain", "snow"}, set(SPATIAL_FACTORS)
 _BLUR = FACTORS.index("blur")
-_WEIGHTS = {"rain": 1.7, "snow": 1.9, "noise": 1.9, "haze": 0.7, "over_exposure": 0.4}
-_SWITCHED_OFF, _FALSE_ALARM, _CUT = 0.16, 0.15, 0.1
-_THING_WEIGHT = 7.0  # a person's pixel counts this many times more than the ground's
+_WEIGHTS = {
+    "rain": 2.2,
+    "snow": 2.2,
+    "noise": 2.2,
+    "blur": 0.45,
+    "artifact": 0.7,
+    "haze": 0.6,
+    "over_exposure": 0.3,
+}
+_SWITCHED_OFF, _FALSE_ALARM, _CUT = 0.1, 0.08, 0.08
+_THING_WEIGHT = 1.5  # a person's pixel counts this many times more than the ground's
+_DIMMING_WEIGHT = 5.0
 _FLOOR = 8e-5
 
 
 class VideoBatches(FlightBatches):
-    size_shares = (0.02, 0.52, 0.26, 0.11, 0.09)
+    size_shares = (0.005, 0.6, 0.24, 0.09, 0.065)
 
     def __init__(self, config: TrainConfig, material: Material, size: int, process: int) -> None:
         super().__init__(config, material, size, process)
@@ -184,9 +193,10 @@ class VideoObjective(Objective):
             squares = ((x - twin).square() * weights)[..., 1:-1, 1:-1]
             return 10 * (squares.mean((1, 2, 3)) + floor).log10().mean()
 
-        # A small loss of contrast counts from the first level, which a square would forgive.
-        dimmed = ((restored - twin).abs() * things).sum() / (things.sum() + 100)
-        loss = error_db(restored, 1 + _THING_WEIGHT * things) / 4 + 4 * dimmed
+        # Losing a thing's contrast counts from the first level, which a square would forgive.
+        darkened = (twin - restored)[:, :LUMA_PLANES].clamp(min=0) * things[:, :LUMA_PLANES]
+        dimmed = (darkened.sum((1, 2, 3)) / (things[:, :LUMA_PLANES].sum((1, 2, 3)) + 30)).mean()
+        loss = error_db(restored, 1 + _THING_WEIGHT * things) / 4 + _DIMMING_WEIGHT * dimmed
         figures = {"gain_db": error_db(planes) - error_db(restored.detach()), "things": dimmed}
         picture = torch.cat(
             [F.pixel_shuffle(x[:, :LUMA_PLANES], 2) for x in (planes, self.history[0], twin)], 3

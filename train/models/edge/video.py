@@ -118,7 +118,7 @@ class VideoCDMM(nn.Module):
         shares, residual = self.head(F.relu(F.pixel_shuffle(self.up(x), 2) + skip)).split(
             _PLANES, 1
         )
-        remembered = (shares - 1).sigmoid() * (earlier_output - planes)
+        remembered = (3 * shares - 1).sigmoid() * (earlier_output - planes)
         return planes + remembered + residual * per_channel(0.05 / gain)
 
 
