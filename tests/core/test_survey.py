@@ -128,3 +128,11 @@ def test_judging_takes_no_more_work_or_memory_for_more_photos(restorer, backend,
         tracemalloc.stop()
         assert backend.calls["perceiver"] == 2 * surveys.MAX_JUDGED
     assert peaks[1] < 1.2 * peaks[0]
+
+
+def test_the_shipped_models_curve_is_the_same_all_over_a_photo(tmp_path):
+    flown(tmp_path / "in", count=3)
+    with Restorer(backend="onnxruntime") as restorer:
+        restorer.factors = dict.fromkeys(restorer.factors, "off") | {"haze": "on"}
+        assert restore_photos(restorer, tmp_path / "in", tmp_path / "out", as_survey=True) == []
+    assert all(marks(tmp_path / "out")) and largest_step(tmp_path / "out") <= 3
