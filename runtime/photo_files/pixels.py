@@ -109,6 +109,6 @@ def _filled(frame_bgr: Frame, valid: NDArray[np.bool_]) -> Frame:
         _, nearest = cv2.distanceTransformWithLabels(
             (~known).astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
         )
-        spread = frame_bgr[::step, ::step][known][nearest - 1]
+        spread = frame_bgr[::step, ::step][known].take(nearest.astype(np.intp) - 1, axis=0)
         np.copyto(frame_bgr, cv2.resize(spread, valid.shape[::-1]), where=~valid[..., None])
     return frame_bgr

@@ -119,7 +119,7 @@ def masked(pixels: Pixels, pages: list[TiffPage]) -> Pixels:
     """Without what a mask page of the same size leaves out."""
     for page in pages[1:]:
         if page.is_mask and (page.imagelength, page.imagewidth) == pixels.values.shape[:2]:
-            pixels = pixels.only(bands(page).any(axis=2))
+            pixels = pixels.only(bands(page).max(axis=2) > 0)
     return pixels
 
 

@@ -141,7 +141,7 @@ def _shape(target: _Target) -> tuple[tuple[slice, slice], Floats]:
     kind, reach = target.kind, _reach(target.kind)
     left, top = (target.place_xy.astype(int) - reach) // 2 * 2
     box = slice(top, top + 2 * reach), slice(left, left + 2 * reach)
-    offsets = np.dstack(np.mgrid[box][::-1]) - target.place_xy
+    offsets = np.mgrid[box][::-1].transpose(1, 2, 0) - target.place_xy
     axis = np.array([0.0, 1.0]) if kind.is_upright else target.heading
     half = (kind.length_px - kind.width_px) / 2
     nearest = np.clip(offsets @ axis, -half, half)[..., None] * axis
