@@ -77,6 +77,12 @@ class Monitor:
         self.tally.add(result, duration_s)
         self._last, self._in_hand = (result, now_s), False
 
+    def end(self) -> None:
+        """Count a loss of signal that the run ends in."""
+        status = self.status()
+        if status.latest and status.state == "lost":
+            self.tally.add_outage(status.silent_s)
+
     def report(self, topic: str, problem: Problem | None) -> None:
         """State a problem, in place of the last on that topic. None withdraws it."""
         if problem is None:

@@ -90,6 +90,8 @@ class Pipeline:
             finally:
                 whole_file = self._ended.is_set() and not source.live
                 self._ended.set()
+                if source.live:
+                    self.monitor.end()
                 worker.join(_LAST_FRAME_WAIT_S)
                 outputs.close(None if whole_file else _OUTPUT_WAIT_S)
                 source.close()

@@ -115,12 +115,14 @@ def test_the_summary_counts_time_and_not_frames(flight):
     flight.wait(10)
     flight.fly(1, **HAZE | {"wanted_tier": "photo"})
     flight.fly(0.1, mode="fault", fault="NaN")
+    flight.wait(5)
+    flight.monitor.end()
     assert flight.monitor.tally.summary() == [
         "123 frames: 120 restored, 3 fault, 60 more dropped to stay live",
         "factors: haze 6.0 s, rain 3.0 s",
         "tiers: tone 3.0 s, photo 3.0 s, untouched 0.1 s; "
         "fallen back for 1.0 s to hold the frame rate",
-        "losses of signal: 1, 10.0 s in all",
+        "losses of signal: 2, 15.0 s in all",
         "faults: 3, the last being: NaN",
     ]
 
