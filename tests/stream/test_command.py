@@ -45,7 +45,7 @@ def test_an_output_that_is_the_input_is_refused(stream, clip, tmp_path, flags):
         (["--input", "x" * 5000], "does not exist"),
         (["--demo", "~nobody-at-all/a.jpg"], "is not a photo"),
         (["--input", "empty.mp4"], "empty.mp4 is not a readable video"),
-        (["--input", "ftp://127.0.0.1/a"], "rtsp:// and csi://"),
+        (["--input", "ftp://127.0.0.1/a"], "srt:// and csi://"),
         (["--camera", "/dev/video987"], "no camera at /dev/video987"),
         (["--camera", "csi://0 ! filesink"], "as in csi://0"),
         (["--demo", "absent.jpg"], "absent.jpg is not a photo"),
