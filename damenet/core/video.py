@@ -12,6 +12,7 @@ from fractions import Fraction
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 import av
 from av.container import InputContainer
@@ -67,9 +68,9 @@ class Video:
         stream, flags = self.stream, self.container.format.flags
         stream.codec_context.options = dict(_DECODER_LIMIT)
         stream.thread_type = "AUTO"
-        self.clock_may_jump = bool(flags & Flags.ts_discont.value)
+        self.clock_may_jump = bool(flags & cast(int, Flags.ts_discont.value))
         # A bare stream has no clock, and FFmpeg makes one up at 25 fps whatever its headers say.
-        self._bare = bool(flags & Flags.no_timestamps.value)
+        self._bare = bool(flags & cast(int, Flags.no_timestamps.value))
         rates = (
             [stream.codec_context.framerate]
             if self._bare

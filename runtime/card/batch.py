@@ -97,11 +97,12 @@ class Batch:
 
     def _do(self, job: Job, advance: Callable[[float], object]) -> None:
         replaces = os.path.lexists(job.target)
+        lost: list[str] = []
         try:
             if self._config.resume and is_done(job.path, job.target):
-                outcome, lost, replaces = "skipped", [], False
+                outcome, replaces = "skipped", False
             elif job.is_photo:
-                outcome, lost = "photo", []
+                outcome = "photo"
                 self._restore_photo(job)
             else:
                 outcome, lost = "clip", self._restore_clip(job, advance)

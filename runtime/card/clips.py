@@ -1,6 +1,7 @@
 """Run one video file through the pipeline, and decide what becomes of its outputs."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -105,7 +106,9 @@ def is_done(path: Path, target: Path) -> bool:
     """Outputs get their names only when finished. A clip's may still be of a part of it."""
     try:
         status = target.stat()
-        if not status.st_size or status.st_mtime + _CLOCK_STEP_S < path.stat().st_mtime:
+        # A card keeps local time, so its files can seem to be from the future.
+        changed = status.st_mtime + _CLOCK_STEP_S < path.stat().st_mtime <= time.time()
+        if changed or not status.st_size:
             return False
         is_photo = path.suffix.lower() in PICTURE_SUFFIXES
         return is_photo or count_frames(target) == count_frames(path)

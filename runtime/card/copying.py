@@ -120,7 +120,7 @@ class TrackCopier:
         packet.duration = round(length_s / time_base)
         try:
             self._output.mux_one(packet)
-        except ValueError:  # FFmpeg's invalid data or argument; a full disk is an OSError
+        except (av.error.ArgumentError, av.error.InvalidDataError):
             if (words := f"part of {describe_track(original)}") not in self.lost:
                 self.lost.append(words)
 

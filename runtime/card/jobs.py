@@ -147,7 +147,7 @@ def _walk(folder: Path, output: Path, place: Path) -> Iterator[Job]:
             )
     except OSError:
         return
-    sidecars = Sidecars(folder, (name for name, _ in listed))
+    sidecars = Sidecars(folder, [name for name, _ in listed])
     listed = [(name, is_folder) for name, is_folder in listed if is_folder or _is_media(name)]
     namer = _Namer([output / name for name, _ in listed])
     for name, is_folder in listed:

@@ -5,12 +5,12 @@ import os
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from damenet.core.files import replacing
-from damenet.core.photos import PICTURE_SUFFIXES
+from damenet.core.photos import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 
 _OF_BOTH = {".xmp", ".xml", ".json", ".gpx", ".kml", ".csv", ".wav"}
 _OF_CLIPS = _OF_BOTH | {".srt", ".vtt", ".ass", ".ssa", ".klv", ".gcsv", ".aac", ".m4a", ".thm"}
@@ -21,13 +21,17 @@ _AFTER_A_STEM = re.compile(r"\.|M01\.XML$", re.IGNORECASE)  # Sony has C0001M01.
 class Sidecars:
     """Those among the `names` of one folder."""
 
-    def __init__(self, folder: Path, names: Iterable[str]) -> None:
+    def __init__(self, folder: Path, names: Sequence[str]) -> None:
         self._folder = folder
         self._by_stem: dict[str, list[str]] = defaultdict(list)
+        media = PICTURE_SUFFIXES | VIDEO_SUFFIXES
+        stems = {path.stem for path in map(Path, names) if path.suffix.lower() in media}
         for name in names:
             if Path(name).suffix.lower() in _OF_CLIPS | _OF_PHOTOS:
-                for match in _AFTER_A_STEM.finditer(name, 1):
-                    self._by_stem[name[: match.start()]].append(name)
+                for match in reversed(list(_AFTER_A_STEM.finditer(name, 1))):
+                    self._by_stem[stem := name[: match.start()]].append(name)
+                    if stem in stems:  # a.new.srt belongs to a.new.mp4, and not to a.mp4
+                        break
 
     @classmethod
     def within(cls, folder: Path) -> "Sidecars":

@@ -54,6 +54,9 @@ class FileSource(Source):
         self._ahead: Future[Capture | None] | None = None
         self._warn_of_hdr()
 
+    def __enter__(self) -> "FileSource":
+        return self
+
     @property
     def damaged(self) -> bool:
         return self._video.damaged

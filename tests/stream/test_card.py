@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 from pathlib import Path
 
 import cv2
@@ -85,6 +86,13 @@ def test_a_sidecar_that_a_wildcard_names_is_no_failure(stream):
     assert sorted(contents("out")) == ["a.SRT", "a.mp4"]
 
 
+def test_a_rerun_beside_the_input_takes_no_copy_for_a_sidecar(stream):
+    make("a.mp4", "a.srt")
+    for _ in range(2):
+        assert stream("--input", "a.mp4", "--output", "a.new.mp4").code == 0
+    assert sorted(contents(".")) == ["a.mp4", "a.new.mp4", "a.new.srt", "a.srt"]
+
+
 def test_names_that_differ_in_case_stay_apart_on_a_disk_blind_to_it(stream, monkeypatch):
     make("in/A.png", "in/a.png")
     assert stream("--input", "in", "--output", "out").code == 0
@@ -157,6 +165,7 @@ def test_resume_skips_only_what_is_whole_and_up_to_date(stream):
     for name in ("new.png", "a.srt"):
         Path("out", name).unlink()
     os.utime("out/changed.png", (0, 0))
+    os.utime("in/b.png", (time.time() + 36000,) * 2)  # a camera in another time zone
     Path("t.jsonl").write_text('{"file": "earlier"}\n')
     run = stream("--input", "in", "--output", "out", "--resume", "--telemetry", "t.jsonl")
     assert run.out == "Wrote 1 clip and 2 photos to out\nSkipped 2 files already in out\n"
