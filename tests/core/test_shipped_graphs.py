@@ -9,6 +9,7 @@ from damenet.runtime.model import Model
 
 from damenet import Restorer
 from damenet.core.factors import FACTORS, GLOBAL_FACTORS
+from damenet.mdur.clips import benchmark_clip
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.tasks import task_mask
 from damenet.weights import SHIPPED_BUNDLE
@@ -144,3 +145,25 @@ def test_flakes_stay_in_a_photo_when_snow_is_off_while_the_noise_goes(restorer):
     before, after = ((frame.astype(int) - CLEAN)[is_flake].mean() for frame in (noisy, restored))
     assert after > 0.9 * before
     assert cv2.PSNR(restored, snowy) > cv2.PSNR(noisy, snowy) + 0.5
+
+
+@pytest.mark.parametrize("factor", ["rain", "snow"])
+def test_what_falls_is_removed_from_a_clip(restorer, factor):
+    restorer.factors, clean = only(factor), flight(6)
+    frames = list(benchmark_clip(clean, (factor,), "palace"))
+    results = list(restorer.stream(frames))[2:]
+    assert {result.tier for result in results} == {restorer.tiers[1]}
+    before_db = score_db(frames[2:], clean[2:])
+    assert score_db([result.frame for result in results], clean[2:]) > before_db + 1.5
+
+
+def test_a_clip_in_tiles_is_much_like_the_clip_whole(backend, monkeypatch):
+    frames, clips = list(benchmark_clip(flight(4), ("haze", "noise"), "palace")), []
+    for fixed_hw in (None, (96, 128)):
+        monkeypatch.setattr(backend, "size", backend.size.model_copy(update={"fixed_hw": fixed_hw}))
+        with Restorer(backend=backend) as restorer:
+            restorer.factors = only("haze", "noise")
+            results = list(restorer.stream(frames))
+        assert {result.mode for result in results} == {"restored"}
+        clips.append([result.frame for result in results])
+    assert score_db(*clips) > 28
