@@ -7,6 +7,7 @@ picture, and acted on only after a run of successes. What is recorded never rest
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from damenet.runtime.sources.bitstream import units
@@ -23,6 +24,7 @@ class Piece(NamedTuple):
     """On the camera's clock."""
     arrived_s: float
     """On the monotonic clock."""
+    key: bool = False
 
 
 class Joined(NamedTuple):
@@ -32,6 +34,27 @@ class Joined(NamedTuple):
     """A guessed picture comes twice: early to be decoded, and once certain to be recorded."""
 
 
+@dataclass
+class _Partial:
+    """The picture under way."""
+
+    pieces: list[bytes] = field(default_factory=list)
+    pts: int | None = None
+    arrived_s: float = 0.0
+    size: int = 0
+    slices: int = 0
+    key: bool = False
+    guessed: bool = False
+    """It has looked whole."""
+    misjudged: bool = False
+    """More of it came after that."""
+    sent: bool = False
+
+    @property
+    def picture(self) -> Piece:
+        return Piece(b"".join(self.pieces), self.pts, self.arrived_s, self.key)
+
+
 class Assembler:
     def __init__(self, codec: str) -> None:
         self._codec = codec
@@ -39,55 +62,46 @@ class Assembler:
         self._usual_slices = self._successes = 0
         self._seen_key = False
         self._full_bytes: int | None = None
-        self._begin()
+        self._partial = _Partial()
 
     def add(self, piece: Piece) -> Iterator[Joined]:
         found = list(units(self._codec, piece.data))
         continues = not found or found[0].offset > 1
         opens = not continues and found[0].opens_picture
-        if self._slices and (opens or piece.pts not in (None, self._pts)):
+        if self._partial.slices and (opens or piece.pts not in (None, self._partial.pts)):
             yield from self.finish()
-        if self._size > _MOST_PICTURE_BYTES:
-            self._begin()
-        if continues and self._pieces:
-            size = len(self._pieces[-1]) - _HEADER_SLACK_BYTES
+        if self._partial.size > _MOST_PICTURE_BYTES:
+            self._partial = _Partial()
+        partial = self._partial
+        if continues and partial.pieces:
+            size = len(partial.pieces[-1]) - _HEADER_SLACK_BYTES
             self._full_bytes = min(size, self._full_bytes or size)
         slices = sum(unit.is_slice for unit in found)
-        self._misjudged |= self._guessed and (continues or slices > 0)
-        self._key |= any(unit.is_key for unit in found)
-        if not self._slices:
-            self._pts = piece.pts
-        self._pieces.append(piece.data)
-        self._size += len(piece.data)
-        self._slices += slices
-        self._arrived_s = piece.arrived_s
+        partial.misjudged |= partial.guessed and (continues or slices > 0)
+        partial.key |= any(unit.is_key for unit in found)
+        if not partial.slices:
+            partial.pts = piece.pts
+        partial.pieces.append(piece.data)
+        partial.size += len(piece.data)
+        partial.slices += slices
+        partial.arrived_s = piece.arrived_s
         is_last = len(piece.data) < (self._full_bytes or _SURELY_NOT_FULL_BYTES)
-        if is_last and not self._guessed and 0 < self._slices == self._usual_slices:
-            self._guessed = True
+        if is_last and not partial.guessed and 0 < partial.slices == self._usual_slices:
+            partial.guessed = True
             if self._successes >= self._trial and self._seen_key:
-                self._sent = True
-                yield Joined(self._picture(), to_record=False)
+                partial.sent = True
+                yield Joined(partial.picture, to_record=False)
 
     def finish(self) -> Iterator[Joined]:
         """End the picture under way."""
-        if self._slices:
-            yield Joined(self._picture(), to_decode=not self._sent)
-        if self._misjudged or self._slices != self._usual_slices:
-            if self._misjudged and self._sent:
+        ended, self._partial = self._partial, _Partial()
+        if ended.slices:
+            yield Joined(ended.picture, to_decode=not ended.sent)
+        if ended.misjudged or ended.slices != self._usual_slices:
+            if ended.misjudged and ended.sent:
                 self._trial *= 8
             self._successes, self._seen_key, self._full_bytes = 0, False, None
         else:
             self._successes += 1
-            self._seen_key |= self._key
-        self._usual_slices = self._slices
-        self._begin()
-
-    def _begin(self) -> None:
-        self._pieces: list[bytes] = []
-        self._pts: int | None = None
-        self._arrived_s = 0.0
-        self._slices = self._size = 0
-        self._key = self._guessed = self._misjudged = self._sent = False
-
-    def _picture(self) -> Piece:
-        return Piece(b"".join(self._pieces), self._pts, self._arrived_s)
+            self._seen_key |= ended.key
+        self._usual_slices = ended.slices

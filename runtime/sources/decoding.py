@@ -66,6 +66,7 @@ class Decoder:
                     self._skipped += 1
                     continue
                 skipped, self._skipped, shown_s = self._skipped, 0, now_s
+                frame.pts = picture.pts if frame.pts is None else frame.pts
                 yield Decoded(frame, arrived_s, skipped)
 
     def _take(self) -> tuple[Arrival, bool] | None:

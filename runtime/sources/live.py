@@ -145,7 +145,8 @@ class _Feed:
             if event == "opened":
                 mode, copied = message["mode"], message["copied"]
             elif event == "picture":
-                self._pass_on(Picture(**message | {"size_wh": tuple(message["size_wh"])}))
+                message["size_wh"] = tuple(message["size_wh"])
+                self._pass_on(Picture(**message))
             elif event == "frame":
                 self._expect(_STALL_S)
                 if not self._flowing:

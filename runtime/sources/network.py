@@ -31,6 +31,7 @@ _RTSP = _RTP | {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
 _SDP = _RTP | {"protocol_whitelist": "file,udp,rtp,srtp"}
 _MPEG_TS = {"analyzeduration": "100000", "fpsprobesize": "0"}
 _UDP = _MPEG_TS | {"buffer_size": _SOCKET_BYTES, "overrun_nonfatal": "1"}
+_NO_PARSE, _GUESS_PTS = (Flags[name].value for name in ("no_parse", "gen_pts"))
 _LEAST_STEP = TICKS_PER_S // 1000
 
 
@@ -72,7 +73,7 @@ def open_stream(address: LiveAddress) -> Iterator[av.VideoStream]:
             timeout=(_OPEN_TIMEOUT_S, read_timeout_s),
         )
         stack.enter_context(container)
-        container.flags &= ~Flags.gen_pts.value  # which reads ahead
+        container.flags &= ~_GUESS_PTS  # which reads ahead
         streams = [stream for stream in container.streams.video if stream.codec_context]
         if not streams:
             raise OSError(0, "it sends no video that can be decoded")
@@ -101,7 +102,7 @@ def read_pictures(stream: av.VideoStream, name: str, stop: Event) -> Iterator[Ar
         if to_decode:
             clock.advance(piece.pts, piece.arrived_s)
         if sets is None:
-            picture = Picture(piece.data, True, number, clock.ticks, clock.duration, codec)
+            picture = Picture(piece.data, piece.key, number, clock.ticks, clock.duration, codec)
             yield Arrival(picture, piece.arrived_s, True, False)
             continue
         data = sets.complete(piece.data)
@@ -128,15 +129,15 @@ def _joined(stream: av.VideoStream, codec: str, stop: Event) -> Iterator[Joined]
     container = stream.container
     assert isinstance(container, InputContainer)
     if codec not in COPIED_CODECS:
-        container.flags &= ~Flags.no_parse.value
-    assembler = Assembler(codec) if container.flags & Flags.no_parse.value else None
+        container.flags &= ~_NO_PARSE
+    assembler = Assembler(codec) if container.flags & _NO_PARSE else None
     scale = float(TICKS_PER_S * (stream.time_base or 0))
     try:
         for packet in container.demux(stream):
             if stop.is_set() or not packet.size:
                 break
             pts = None if packet.pts is None else round(packet.pts * scale)
-            piece = Piece(bytes(packet), pts, time.monotonic())
+            piece = Piece(bytes(packet), pts, time.monotonic(), packet.is_keyframe)
             yield from assembler.add(piece) if assembler else [Joined(piece)]
     except av.FFmpegError:
         pass  # silence, or a broken connection: either is the stream's end

@@ -75,11 +75,13 @@ def assert_in_order(captures):
     [
         ("rtsp udp", "h264", True),
         ("udp", "h264", False),
-        ("udp", "h265", True),
-        ("sdp", "h264", True),
         ("sdp", "h265", False),
-        ("srt caller", "h265", True),
-        ("srt listener", "h264", True),
+        ("srt caller", "h264", False),
+        # Nothing tells these that the peer has gone, so each waits out a time-out.
+        pytest.param("udp", "h265", True, marks=pytest.mark.slow),
+        pytest.param("sdp", "h264", True, marks=pytest.mark.slow),
+        pytest.param("srt caller", "h265", True, marks=pytest.mark.slow),
+        pytest.param("srt listener", "h264", True, marks=pytest.mark.slow),
     ],
 )
 def test_a_network_stream_plays_and_resumes(peers, tmp_path, caplog, kind, codec, returns):

@@ -77,7 +77,10 @@ def state_of(outputs):
     return outputs.states[0].state
 
 
-@pytest.mark.parametrize(("scheme", "codec"), [("rtsp", "h264"), ("rtsp", "h265"), ("srt", "h264")])
+@pytest.mark.parametrize(
+    ("scheme", "codec"),
+    [("rtsp", "h264"), ("rtsp", "h265"), pytest.param("srt", "h264", marks=pytest.mark.slow)],
+)
 def test_a_server_gets_the_stream_again_when_it_comes_back(peers, caplog, scheme, codec):
     server = peers(MediaMtx)
     url = server.url.replace("camera", "drone")
