@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Event
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import av
 from av.container import Flags, InputContainer
@@ -31,7 +31,7 @@ _RTSP = _RTP | {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
 _SDP = _RTP | {"protocol_whitelist": "file,udp,rtp,srtp"}
 _MPEG_TS = {"analyzeduration": "100000", "fpsprobesize": "0"}
 _UDP = _MPEG_TS | {"buffer_size": _SOCKET_BYTES, "overrun_nonfatal": "1"}
-_NO_PARSE, _GUESS_PTS = (Flags[name].value for name in ("no_parse", "gen_pts"))
+_NO_PARSE, _GUESS_PTS = cast(int, Flags.no_parse.value), cast(int, Flags.gen_pts.value)
 _LEAST_STEP = TICKS_PER_S // 1000
 
 
