@@ -76,8 +76,9 @@ def test_a_killed_recording_still_plays(launch, tmp_path, source):
     wait_until(lambda: any(t["index"] >= (300 if source == "camera" else 50) for t in lines()))
     process.kill()
     assert process.wait() == -signal.SIGKILL
+    stem = "out" if source == "camera" else ".partial-out"
     for suffix in ("mp4", "mkv", "ts"):
-        times_s = read_video(tmp_path / f"out.{suffix}")[1]
+        times_s = read_video(tmp_path / f"{stem}.{suffix}")[1]
         assert times_s[-1] - times_s[0] >= 9
 
 
