@@ -76,7 +76,7 @@ def _side_data(frame: av.VideoFrame) -> list[tuple[str, bytes]]:
     that it does not know hides all the others."""
     found = []
     with suppress(IndexError, ValueError):
-        container = SideDataContainer(frame)
+        container = SideDataContainer(frame)  # type: ignore[call-arg]
         for index in count():
             found.append((container[index].type.name, bytes(container[index])))
     return found
