@@ -75,6 +75,6 @@ def _wires(size_hw: tuple[int, int], rng: Generator) -> Floats:
     for _ in range(rng.integers(1, 4)):
         middle, angle = rng.uniform(0.2, 0.8, 2) * size_hw[::-1], rng.uniform(0, np.pi)
         half = max(size_hw) * np.array([np.cos(angle), np.sin(angle)])
-        ends = np.array([middle - half, middle + half]).round().astype(int).tolist()
-        cv2.line(ink, *ends, 255, 1, cv2.LINE_AA if rng.random() < 0.6 else cv2.LINE_8)
+        start, end = np.array([middle - half, middle + half]).round().astype(int).tolist()
+        cv2.line(ink, start, end, 255, 1, cv2.LINE_AA if rng.random() < 0.6 else cv2.LINE_8)
     return ink / np.float32(255)

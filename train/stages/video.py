@@ -176,7 +176,8 @@ class VideoObjective(Objective):
     def forward(self, batch: Batch) -> Outcome:
         with torch.no_grad():
             planes = _rounded(_planes(self._sharpened(batch)).float())
-            earlier = moved(*self.history.to(planes), batch["flow"])
+            last_output, last_input = self.history.to(planes)
+            earlier = moved(last_output, last_input, batch["flow"])
             fresh = batch["fresh"].view(-1, 1, 1, 1)
             output, seen = (
                 _rounded(torch.where(fresh, planes[:, : x.shape[1]], x)) for x in earlier
