@@ -72,11 +72,11 @@ def test_a_killed_recording_still_plays(launch, tmp_path, source):
         process = launch("--camera", *outputs, pretend_camera=0.003)
     else:
         write_video(tmp_path / "in.mp4", [numbered_frame(n) for n in range(400)], rate=5)
-        process = launch("--input", "in.mp4", *outputs, delay_s=0.02)
+        process = launch("--input", "in.mp4", *outputs, "--segment-seconds", 600, delay_s=0.02)
     wait_until(lambda: any(t["index"] >= (300 if source == "camera" else 50) for t in lines()))
     process.kill()
     assert process.wait() == -signal.SIGKILL
-    stem = "out" if source == "camera" else ".partial-out"
+    stem = "out" if source == "camera" else "out-00001"
     for suffix in ("mp4", "mkv", "ts"):
         times_s = read_video(tmp_path / f"{stem}.{suffix}")[1]
         assert times_s[-1] - times_s[0] >= 9
