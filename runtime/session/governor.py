@@ -30,6 +30,9 @@ _LONGEST_HOLD_S = 120.0
 _HOLD_GROWTH = 4
 _PROVEN_AFTER_S = 30.0
 _INTERVALS = 9
+_LIGHT_FRAMES = 30
+_LOOKING_SHARE = 0.25
+_LONGEST_BLIND_S = 1.0
 
 
 @dataclass
@@ -54,6 +57,7 @@ class Governor:
         self._spare, self._clock = spare, clock
         self._min_fps = 1.0
         self._intervals_s = deque[float](maxlen=_INTERVALS)
+        self._light_s = deque([0.0], maxlen=_LIGHT_FRAMES)
         self._last: tuple[int, float, float] | None = None
         self._trial: Future[float] | None = None
         self._standing = self._tried = _Standing()
@@ -67,6 +71,11 @@ class Governor:
         """The time that a frame may take: never less than the source leaves between two."""
         source_s = statistics.median_low(self._intervals_s) if self._intervals_s else 0.0
         return max(1 / self._min_fps, source_s)
+
+    @property
+    def look_every_s(self) -> float:
+        """How often there is time to perceive. A look so slow that the next is due would starve."""
+        return min(max(self._light_s) / _LOOKING_SHARE, _LONGEST_BLIND_S)
 
     def arrives(self, index: int, time: float, min_fps: float) -> None:
         """Call before each frame."""
@@ -108,6 +117,7 @@ class Governor:
         standing = self._standing
         if self._last:
             self._last = self._last[0], self._last[1], busy_s
+        self._light_s.append(busy_s if tier in (None, "tone") else 0.0)
         if standing.allowed_at is None or tier != standing.tier:
             return
         over_s = min(busy_s - _TO_STAY * self.frame_s, _MOST_LATE_A_FRAME_S)

@@ -52,11 +52,12 @@ def _look_every_s(model: Model, memory: Memory | None, governor: Governor | None
     if governor and governor.is_trying:
         return math.inf  # a look would queue behind the trial, or spoil its timing
     last = memory.correction if memory else None
+    usual_s = max(LOOK_EVERY_S, governor.look_every_s if governor else 0.0)
     if last is None:
-        return LOOK_EVERY_S if model.is_split else 0.0
+        return usual_s if model.is_split else 0.0
     # Blur changes from frame to frame, and the filter against it is made at a look.
     has_filter = last.tier == "photo" or (last.tier == "video" and last.mask[BLUR])
-    return 0.0 if has_filter else LOOK_EVERY_S
+    return 0.0 if has_filter else usual_s
 
 
 def _corrected(

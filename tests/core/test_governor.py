@@ -48,7 +48,11 @@ class Flight(TieredBackend):
         self.now += min(self.trial_s, timeout_s)
         return type("Waited", (), {"done": self.trial_s <= timeout_s})
 
+    look_s = 0.0
+
     def answer(self, network, inputs):
+        if network == "perceiver":
+            self.now += self.look_s
         if network == "restorer":
             self.now += self.cost_s(self) if callable(self.cost_s) else self.cost_s
         return super().answer(network, inputs)
@@ -119,6 +123,12 @@ def test_a_tier_that_is_only_a_little_slow_is_held_down_too(flight):
     board.fly(0.5)
     board.cost_s = 0.055
     assert tiers(board.fly(3)) == ["photo", "tone"]
+
+
+def test_a_slow_perceiver_is_asked_less_often(flight):
+    board = flight(0.3)
+    board.look_s = 0.2
+    assert len(board.fly(5)) > 5 * 20 and board.calls["perceiver"] >= 5
 
 
 def test_one_hiccup_is_no_reason_to_fall_back(flight):
