@@ -5,7 +5,7 @@ import pytest
 
 from damenet.evaluation.quality.targets import FIRST_COUNTED, KINDS, with_targets
 from damenet.evaluation.quality.temporal import FILTERS, filtered
-from tests.core.fakes import FakeBackend, scene
+from tests.core.fakes import FakeBackend, VideoBackend, scene
 
 PAN_PX = 2
 
@@ -130,3 +130,12 @@ def test_a_real_clip_is_judged_by_its_last_frames(tmp_path, evaluate, backend):
     )
     (removed,) = evaluate(tmp_path / "real", "--real", "--frames=5")["pictures"]
     assert (left["frames"], left["outcome"], removed["outcome"]) == (5, "not helped", "helped")
+
+
+def test_the_video_tier_is_scored_beside_the_photo_tier(tmp_path, evaluate, monkeypatch):
+    backend = VideoBackend({"noise": 1})
+    monkeypatch.setattr("damenet.cli.evaluate.open_backend", lambda *_: backend)
+    clip = save_clip(tmp_path / "a.mkv", flight(5, (64, 96)))
+    scores = evaluate(clip, "--clips", "--tasks=noise", "--beside=photo", "--no-classical")
+    assert list(scores["gains_db"]["noise"]) == ["restored", "beside"]
+    assert backend.calls["video"] == backend.calls["restorer"] == 2 * 5
