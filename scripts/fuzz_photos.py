@@ -75,6 +75,7 @@ def _tiff_seeds(rgb: Any) -> Iterator[bytes]:
     tags = [
         (42113, "s", 0, "0", True),
         (33550, "d", 3, (1, 1, 0), True),
+        (318, "2I", 2, (3127, 10000, 329, 1000), True),
         (33723, 7, 11, b"\x1c\x02n\x00\x06Survey", True),
     ]
     five = np.dstack([rgb, rgb[..., :2]]).astype(np.uint16) * 257

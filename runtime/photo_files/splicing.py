@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from damenet.errors import DamenetError
 
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # those followed by a length, and the end
-_END, _COMMENT = 0xD9, 0xFE
+_END, _SCAN, _COMMENT = 0xD9, 0xDA, 0xFE
 _MPF_HEADER = 8  # the marker, the length and "MPF\0"; offsets count from here
 _MPF_ENTRIES_TAG = 0xB002
 _PNG_SIGNATURE = 8
@@ -27,10 +27,14 @@ def splice_jpeg(original: bytes, encoded: bytes, mark: str = "") -> bytes:
     comment = struct.pack(">BBH", 0xFF, _COMMENT, len(mark) + 2) + mark.encode() if mark else b""
     spliced = bytearray(b"\xff\xd8")
     index_at, old_end = None, len(original)
+    late, has_pixels = bytearray(), False  # readers ignore what follows the first pixels
     for marker, start, end in jpeg_segments(original):
         if _is_metadata(marker, original[start:end]):
             if not start + 4 <= end <= len(original):  # it would swallow what is put after it
                 raise DamenetError("this JPEG is damaged: a segment has a wrong length")
+            if has_pixels:
+                late += original[start:end]
+                continue
             if marker == 0xE2 and original.startswith(b"MPF\0", start + 4):
                 index_at = (start + _MPF_HEADER, len(spliced) + _MPF_HEADER)
             elif marker == _COMMENT:
@@ -39,8 +43,11 @@ def splice_jpeg(original: bytes, encoded: bytes, mark: str = "") -> bytes:
             spliced += original[start:end]
         elif marker == _END:
             old_end = end
+        has_pixels |= marker == _SCAN
+    if not has_pixels:  # what was decoded is an appended preview
+        raise DamenetError("this JPEG is damaged: its first picture has no pixels")
     picture_at = next(s for m, s, e in jpeg_segments(encoded) if not _is_metadata(m, encoded[s:e]))
-    spliced += comment + encoded[picture_at:]
+    spliced += comment + encoded[picture_at:-2] + late + encoded[-2:]
     if index_at:
         old_at, new_at = index_at
         _move_previews(spliced, new_at, shift=(len(spliced) - new_at) - (old_end - old_at))

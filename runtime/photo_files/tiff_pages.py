@@ -69,6 +69,8 @@ def all_pages(tiff: TiffFile) -> list[TiffPage]:
 
 def _check_segments(page: TiffPage, file_bytes: int) -> None:
     """tifffile would fill in what is missing, and believe any size."""
+    if page.planarconfig not in (1, 2):
+        raise DamenetError("this TIFF is damaged: it does not say how its bands are laid out")
     count = math.prod(page.chunked)
     if count * math.prod(page.chunks) * math.ceil(page.bitspersample / 8) > _MAX_PAGE_BYTES:
         raise DamenetError(f"its pixels are past the limit of {_MAX_PAGE_BYTES // 2**20} MiB")

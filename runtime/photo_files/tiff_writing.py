@@ -127,16 +127,25 @@ def _kept_tags(page: TiffPage, colours: int, mark: str) -> list[Any]:
             pointer = DATATYPE.LONG8 if page.parent.is_bigtiff else DATATYPE.LONG
             tags[tag.code] = (_DIRECTORY_TAGS[tag.code], pointer, 1, 16, False)
         elif tag.code not in {*PIXEL_TAGS, *_RESOLUTION_TAGS, *TIFF.TAG_FILTERED}:
-            value = _raw_value(tag)
-            if tag.code == _GDAL_METADATA:  # a map viewer would stretch by the old statistics
-                stale = rb'\s*<Item name="STATISTICS_\w+" sample="[0-%d]">[^<]*</Item>'
-                value = re.sub(stale % (colours - 1), b"", value)
-            tags[tag.code] = (tag.code, tag.dtype, tag.count, value, False)
+            tags[tag.code] = (tag.code, tag.dtype, tag.count, _kept_value(tag, colours), False)
     if mark:
         earlier = page.tags.valueof(PROCESSING_SOFTWARE)
         text = f"{earlier}; {mark}" if isinstance(earlier, str) else mark
         tags[PROCESSING_SOFTWARE] = (PROCESSING_SOFTWARE, DATATYPE.ASCII, 0, text.encode(), False)
     return list(tags.values())
+
+
+def _kept_value(tag: TiffTag, colours: int) -> bytes | tuple[int, ...]:
+    value = _raw_value(tag)
+    if tag.code in TIFF.TAG_READERS and len(value) <= tag.parent.tiff.tagoffsetthreshold:
+        # tifffile takes it for an offset, so the output could not be read again.
+        raise DamenetError(f"this TIFF is damaged: its {tag.name} tag is too short")
+    if tag.dtype in (DATATYPE.RATIONAL, DATATYPE.SRATIONAL):  # as bytes, each would count twice
+        return struct.unpack(f"{tag.parent.byteorder}{2 * tag.count}{tag.dataformat[-1]}", value)
+    if tag.code == _GDAL_METADATA:  # a map viewer would stretch by the old statistics
+        stale = rb'\s*<Item name="STATISTICS_\w+" sample="[0-%d]">[^<]*</Item>'
+        return re.sub(stale % (colours - 1), b"", value)
+    return value
 
 
 def _raw_value(tag: TiffTag) -> bytes:
