@@ -57,7 +57,8 @@ def _apply(strip_bgr: Frame, rows: Frame, table: Frame, toned: Frame) -> None:
     gain = cv2.min(gain, cv2.divide(room, used, scale=_GAIN_STEPS))
     coloured = []
     for plane, offset in zip(chroma, offsets, strict=True):
-        scaled = cv2.multiply((plane ^ 128).view(np.int8), gain, None, 1 / _GAIN_STEPS, cv2.CV_8S)
+        signed = np.bitwise_xor(plane, 128).view(np.int8)
+        scaled = cv2.multiply(signed, gain, None, 1 / _GAIN_STEPS, cv2.CV_8S)
         coloured.append(cv2.add(scaled, offset.view(np.int8)).view(np.uint8) ^ 128)
     cv2.cvtColor(cv2.merge([lit, *coloured]), cv2.COLOR_YCrCb2BGR, toned)
 
@@ -66,4 +67,5 @@ def _table(tone: Floats) -> Frame:
     """(256 * 256,) uint32, by map value and luma: a byte for each plane, the offsets signed."""
     planes = _DOWN @ (np.maximum(tone[:MAP_PLANE] * _SCALES + _BIASES, 0) @ _ACROSS)
     lit, gain, *offsets = (cv2.convertScaleAbs(plane) for plane in planes)
-    return cv2.merge([lit, gain, *(offset ^ 128 for offset in offsets)]).view(np.uint32).ravel()
+    signed = (np.bitwise_xor(offset, 128) for offset in offsets)
+    return cv2.merge([lit, gain, *signed]).view(np.uint32).ravel()
