@@ -8,19 +8,19 @@ from damenet.core.planes import LUMA_PLANES, Planes, pack_luma, unpack_luma
 
 FLOW_STEP = 4
 """The flow has one vector for each 4x4 pixels."""
-_OPENING = np.ones((3, 3), np.uint8)  # 12 px of the frame
-_SMOOTHING = 2.0
-_LEAST_SIDE = 16  # of a picture that DIS takes
+_EROSION = np.ones((3, 3), np.uint8)  # 6 px of the frame
+_PATCH = 12
+_LEAST_SIDE = 2 * _PATCH  # of a picture that DIS takes
 
 
 def guide(planes: Planes) -> Frame:
     """The small grey picture in which motion is found. Keep it for the next frame.
 
-    Flow locks on to falling snow over sea and sky, so small bright things are taken out.
+    Flow locks on to flakes and streaks, which are bright, so each place takes its darkest pixel.
     """
-    grey = cv2.addWeighted(planes[0], 0.5, planes[3], 0.5, 0)
-    small = cv2.resize(grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    return cv2.morphologyEx(small, cv2.MORPH_OPEN, _OPENING)
+    darkest = cv2.min(cv2.min(planes[0], planes[1]), cv2.min(planes[2], planes[3]))
+    eroded = cv2.erode(darkest, _EROSION)
+    return cv2.resize(eroded, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
 
 
 def find_flow(now: Frame, earlier: Frame) -> Floats:
@@ -29,9 +29,12 @@ def find_flow(now: Frame, earlier: Frame) -> Floats:
         return np.zeros((*now.shape, 2), np.float32)
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     search.setFinestScale(0)
-    search.setPatchStride(4)
+    search.setPatchSize(_PATCH)
+    search.setPatchStride(_PATCH // 2)
     flow = search.calc(now, earlier, None)  # type: ignore[call-overload]
-    return cv2.GaussianBlur(flow, (0, 0), _SMOOTHING) * np.float32(FLOW_STEP)
+    # A median outvotes the patches that still followed a flake.
+    coarse = cv2.resize(flow, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
+    return cv2.resize(cv2.medianBlur(coarse, 5) * np.float32(FLOW_STEP), now.shape[::-1])
 
 
 def moved(last_output: Planes, last_input: Planes, flow: Floats) -> tuple[Planes, Planes]:

@@ -35,9 +35,14 @@ class DameNet(nn.Module):
         self.video = None
         if config.restorer.video:
             self.video = VideoCDMM(config.video, config.restorer, config.ablations)
-        # Stage I alone uses these. CLIP's embedding already lies in its prompts' space.
+        # Stage I trains these. CLIP's embedding already lies in its prompts' space.
         self.to_prompts = nn.Identity() if width == prompt_width else nn.Linear(width, prompt_width)
         self.to_strengths = nn.Sequential(
             nn.LayerNorm(width, elementwise_affine=False), nn.Linear(width, len(STRENGTHS))
         )
         self.register_buffer("prompts", torch.zeros(len(MIXES), prompt_width))
+
+    def noise_strength(self, embedding: Tensor) -> Tensor:
+        """(B, 1), for the video restorer."""
+        index = STRENGTHS.index("noise")
+        return self.to_strengths(embedding)[:, index : index + 1]

@@ -96,6 +96,7 @@ class VideoBatches(FlightBatches):
         shared = {
             "mask": task_mask(named),
             "level": np.array([frames[0].mean() / 255 * np.exp(rng.normal(0, 0.25))], np.float32),
+            "noise": _noise_strength(conditions, rng),
             "crops": self._blurred_crops(position, conditions, named, rng),
         }
         error_px = np.exp(rng.uniform(np.log(0.03), np.log(0.7)))
@@ -135,6 +136,14 @@ def _named(task: Task, rng: Generator) -> set[str]:
             rng.choice([factor for factor in SPATIAL_FACTORS if factor not in taken] or ["haze"])
         )
     return named
+
+
+def _noise_strength(conditions: ClipWeather, rng: Generator) -> Floats:
+    """As the perceiver would give it, which takes some fine texture for noise."""
+    grey = np.full((32, 32, 3), 0.5, np.float32)
+    sigma = conditions.effects["noise"](grey, 0).std() if "noise" in conditions.effects else 0.0
+    sigma = np.hypot(sigma, rng.uniform(0, 0.05) * (rng.random() < 0.15))
+    return np.array([12 * sigma * np.exp(rng.normal(0, 0.12))], np.float32)
 
 
 def _flow_error(shape: tuple[int, ...], size_px: float, rng: Generator) -> Floats:
@@ -182,7 +191,7 @@ class VideoObjective(Objective):
             output, seen = (
                 _rounded(torch.where(fresh, planes[:, : x.shape[1]], x)) for x in earlier
             )
-        restored = self.video(planes, output, seen, batch["mask"], batch["level"])
+        restored = self.video(planes, output, seen, batch["mask"], batch["level"], batch["noise"])
         self.history = torch.stack([_rounded(restored.detach().float()), planes])
 
         twin = batch["twin"] / 255

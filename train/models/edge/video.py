@@ -1,8 +1,8 @@
 """The video restorer: a small CDMM that also sees the frames before, moved into place.
 
 It works on 4:2:0 planes, before the tone curve. Its memory then does not change when the curve
-does, and rain is taken off the haze that it lies on. It reads the mask but not the perceiver's
-embedding, through which a factor that was switched off would still be removed.
+does, and rain is taken off the haze that it lies on. Of the perceiver's embedding it reads
+only the noise's strength: through the rest, a factor that was switched off would still be removed.
 """
 
 from collections.abc import Collection
@@ -23,6 +23,7 @@ from damenet.core.planes import LUMA_PLANES
 SIZE_MULTIPLE = 32
 _PLANES = 6
 _INPUTS = 2 * _PLANES + LUMA_PLANES
+_NOISE = FACTORS.index("noise")
 _SPATIAL = [FACTORS.index(factor) for factor in SPATIAL_FACTORS]
 
 
@@ -101,11 +102,17 @@ class VideoCDMM(nn.Module):
         earlier_input: Tensor,
         mask: Tensor,
         level: Tensor,
+        noise: Tensor | None = None,
     ) -> Tensor:
-        """(B, 6, H/2, W/2), not yet clamped. With no history, pass the frame's own planes."""
-        gain = (0.35 / (level + 0.04)).clamp(1, 4)  # a night then has the range of a day
+        """(B, 6, H/2, W/2), not yet clamped. With no history, pass the frame's own planes.
+
+        `noise` (B, 1) is the strength that the perceiver finds, about 1 when typical.
+        """
+        gain = light = (0.35 / (level + 0.04)).clamp(1, 4)  # a night then has the range of a day
+        if noise is not None:  # and all noise one size, by which texture is told from it
+            gain = light + mask[:, _NOISE : _NOISE + 1] * (0.8 / noise.clamp(0.2, 1.6) - light)
         g = self.tokens(Condition(mask, mask, gain.log()))
-        centre = 0.5 + self.is_luma * (MID_GREY / gain - 0.5)
+        centre = 0.5 + self.is_luma * (MID_GREY / light - 0.5)
         x = torch.cat([planes, earlier_output, earlier_input], 1)
         x = x.contiguous(memory_format=torch.channels_last)
         fine = self.stem((x - per_channel(centre)) * per_channel(gain))
