@@ -17,7 +17,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from damenet import DamenetError, Restorer, open_source
-from tests.stream.rig import PASSWORD, frame_number, needs, read_lines, read_video, wait_until
+from tests.stream.rig import (
+    PASSWORD,
+    frame_number,
+    live_outputs,
+    needs,
+    read_lines,
+    read_video,
+    take,
+    wait_until,
+)
 
 needs_server = needs("mediamtx", "ffmpeg")
 needs_gstreamer = pytest.mark.skipif(
@@ -154,6 +163,39 @@ def test_a_usb_camera_is_asked_for_mjpg(monkeypatch):
     monkeypatch.setattr(cv2, "VideoCapture", UsbCamera)
     device = opencv_camera.open_camera(parse_live("/dev/video2", (1920, 1080), 60))
     assert opencv_camera.describe_mode(device) == "1920x1080 MJPG at 30 fps"
+
+
+PRETEND_DEVICE = """
+import time, cv2, numpy
+
+class Device:
+    count = -1
+    def __init__(self, *_): pass
+    def set(self, *_): pass
+    def release(self): pass
+    def isOpened(self): return True
+    def get(self, key): return 64.0
+    def read(self):
+        time.sleep(0.03)
+        self.count += 1
+        return True, numpy.full((64, 64, 3), 20 + 5 * (self.count % 32), numpy.uint8)
+
+cv2.VideoCapture = Device
+"""
+
+
+def test_a_usb_camera_s_raw_recording_has_the_frames_that_were_dropped(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(PRETEND_DEVICE)
+    monkeypatch.syspath_prepend(tmp_path)  # the capture process takes our path
+    with open_source("/dev/null") as source:
+        outputs = live_outputs(source=source, raw_output=str(tmp_path / "raw.mp4"))
+        take(source, 1)
+        take(source, 1, lambda capture: time.sleep(0.2) or capture.dropped >= 20)
+        outputs.close()
+    numbers = [frame_number(frame) for frame in read_video(tmp_path / "raw.mp4")[0]]
+    missed = outputs.states[0].dropped  # by the encoder, on a busy machine
+    assert len(numbers) + missed > 20
+    assert sum((b - a) % 32 != 1 for a, b in itertools.pairwise(numbers)) <= missed
 
 
 def test_an_oversized_camera_is_refused_before_a_frame_is_read(monkeypatch):
