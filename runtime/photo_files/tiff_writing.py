@@ -141,7 +141,8 @@ def _kept_value(tag: TiffTag, colours: int) -> bytes | tuple[int, ...]:
         # tifffile takes it for an offset, so the output could not be read again.
         raise DamenetError(f"this TIFF is damaged: its {tag.name} tag is too short")
     if tag.dtype in (DATATYPE.RATIONAL, DATATYPE.SRATIONAL):  # as bytes, each would count twice
-        return struct.unpack(f"{tag.parent.byteorder}{2 * tag.count}{tag.dataformat[-1]}", value)
+        order = tag.parent.tiff.byteorder
+        return struct.unpack(f"{order}{2 * tag.count}{tag.dataformat[-1]}", value)
     if tag.code == _GDAL_METADATA:  # a map viewer would stretch by the old statistics
         stale = rb'\s*<Item name="STATISTICS_\w+" sample="[0-%d]">[^<]*</Item>'
         return re.sub(stale % (colours - 1), b"", value)
