@@ -1,6 +1,7 @@
 """Short clips, and the way to run one through a `Session` with its factors forced."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -8,14 +9,21 @@ from damenet.runtime.backends.base import Backend
 from damenet.runtime.restorer import Restorer, Result
 
 from damenet.core.frames import Frame
-from damenet.mdur.degrade import degrade
+from damenet.errors import DamenetError
+from damenet.mdur.clips import benchmark_clip
 from damenet.mdur.tasks import FACTORS, Task
 
 _FPS = 30
 _SWAY_PX = 12
 _SWAY_FRAMES = 48
-_FRESH = ("rain", "snow", "noise")
-"""The factors that differ from one frame to the next."""
+
+
+@dataclass(frozen=True)
+class Clip:
+    frames: list[Frame]
+    clean: Frame
+    """What the last frame should become."""
+    task: Task
 
 
 def swaying(scene: Frame, count: int) -> list[Frame]:
@@ -34,14 +42,7 @@ def swaying(scene: Frame, count: int) -> list[Frame]:
 
 
 def degraded(clip: Sequence[Frame], task: Task) -> list[Frame]:
-    """Rain, snow and noise are drawn anew for each frame. The other factors hold still."""
-    steady = tuple(factor for factor in task if factor not in _FRESH)
-    fresh = tuple(factor for factor in task if factor in _FRESH)
-    rng = np.random.default_rng(0)
-    return [
-        degrade(degrade(frame, steady, np.random.default_rng(0)).frame, fresh, rng).frame
-        for frame in clip
-    ]
+    return list(benchmark_clip(clip, task, "calibration"))
 
 
 def played(backend: Backend, tier: str, clip: Sequence[Frame], task: Task) -> Iterator[Result]:
@@ -50,4 +51,7 @@ def played(backend: Backend, tier: str, clip: Sequence[Frame], task: Task) -> It
         restorer.factors = {factor: "on" if factor in task else "off" for factor in FACTORS}
         session = restorer.session(live=False)
         for index, frame in enumerate(clip):
-            yield session.step(frame, index / _FPS)
+            result = session.step(frame, index / _FPS)
+            if result.fault:
+                raise DamenetError(f"{backend.name} fails in the {tier} tier: {result.fault}")
+            yield result

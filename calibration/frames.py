@@ -2,10 +2,11 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from damenet.calibration.clips import Clip, degraded, swaying
 from damenet.runtime.model import Model
 from tqdm import tqdm
 
@@ -21,6 +22,17 @@ FRAME_HW = (288, 416)
 _SCENES = 48
 _PER_TASK = 3
 _NATURAL_PER_FACTOR = 4
+_CLIP_FRAMES = 8
+_CLIP_TASKS: tuple[Task, ...] = (
+    ("noise",),
+    ("rain",),
+    ("snow",),
+    ("blur",),
+    ("artifact",),
+    ("low_light", "noise"),
+    ("rain", "haze", "noise"),
+    ("snow", "haze", "artifact"),
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,8 @@ class CalibrationSet:
     """Every task, applied to the footage's clean scenes. Losses and thresholds come from these."""
     natural: list[Frame]
     """Frames that the footage itself has degraded. They widen the ranges."""
+    clips: list[Clip] = field(default_factory=list)
+    """For a model with a video tier: flights over the clean scenes, in each spatial factor."""
 
 
 def pick_frames(source: Path, model: Model) -> CalibrationSet:
@@ -65,7 +79,11 @@ def pick_frames(source: Path, model: Model) -> CalibrationSet:
     for index, task in enumerate(tasks):
         scene = scenes[(index + index // len(TASKS)) % len(scenes)]
         labelled.append(Sample(degrade(scene, task, rng).frame, scene, task))
-    return CalibrationSet(labelled, natural)
+    clips = []
+    for index, task in enumerate(_CLIP_TASKS if "video" in model.tiers else ()):
+        flight = swaying(scenes[index * len(scenes) // len(_CLIP_TASKS)], _CLIP_FRAMES)
+        clips.append(Clip(degraded(flight, task), flight[-1], task))
+    return CalibrationSet(labelled, natural, clips)
 
 
 def probes() -> list[Sample]:

@@ -136,7 +136,7 @@ class RestorerHarm:
         by_task = [float(np.mean(values)) for values in losses.values()]
         probed = range(len(self.degraded), len(frames))
         shifts = [frames[i].mean((0, 1)) - self.exact[i].mean((0, 1)) for i in probed]
-        banding = max(_tallest_step(frames[i]) - _tallest_step(self.exact[i]) for i in probed)
+        banding = max(tallest_step(frames[i]) - tallest_step(self.exact[i]) for i in probed)
         return Loss(float(np.mean(by_task)), max(by_task), float(np.abs(shifts).max()), banding)
 
     def _restored(self, layers: Layers, which: Sequence[int]) -> list[Frame]:
@@ -149,5 +149,5 @@ class RestorerHarm:
         ]
 
 
-def _tallest_step(ramp_bgr: Frame) -> float:
+def tallest_step(ramp_bgr: Frame) -> float:
     return float(np.abs(np.diff(ramp_bgr.mean((0, 2))[8:-8])).max())  # the edges have their own

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
-from damenet.calibration.editing import picture_tensors, with_nodes
+from damenet.calibration.clips import Clip, played
+from damenet.calibration.editing import computed_from, picture_tensors, with_nodes
 from damenet.calibration.qdq import LEVELS, Int8Layer, Layers
 from damenet.calibration.trial import TrialBackend
 from damenet.runtime.backends.base import Tensors
@@ -19,7 +20,10 @@ _VALUES_PER_FRAME = 4096
 
 
 def measure_ranges(
-    manifest: Manifest, masters: Mapping[Network, onnx.ModelProto], frames: Sequence[Frame]
+    manifest: Manifest,
+    masters: Mapping[Network, onnx.ModelProto],
+    frames: Sequence[Frame],
+    clips: Sequence[Clip] = (),
 ) -> dict[Network, Layers]:
     """For each network, how to quantise each convolution on the picture's path."""
     inputs = {network: _convolution_inputs(master) for network, master in masters.items()}
@@ -40,6 +44,8 @@ def measure_ranges(
     for frame in tqdm(frames, "measuring ranges", leave=False, disable=None):
         perception = model.perceive(frame)
         model.restore(frame, perception, model.mask(perception.scores), "photo")
+    for clip in tqdm(clips, "measuring ranges on clips", leave=False, disable=None):
+        list(played(model.backend, "video", clip.frames, clip.task))
     return {
         network: {
             layer: Int8Layer(best_scale(np.concatenate(values[layer])), np.mean(means[layer], 0))
@@ -59,7 +65,8 @@ def best_scale(values: Floats) -> float:
 
 
 def _convolution_inputs(model: onnx.ModelProto) -> dict[str, str]:
-    path = picture_tensors(model)
+    # The layers that watch for rain are too small to be worth the risk to the mask.
+    path = picture_tensors(model) - computed_from(model, ["changes"])
     return {
         n.name: n.input[0] for n in model.graph.node if n.op_type == "Conv" and n.input[0] in path
     }

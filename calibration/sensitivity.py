@@ -6,9 +6,10 @@ from dataclasses import asdict, dataclass
 
 from damenet.calibration.costs import graph_costs
 from damenet.calibration.frames import FRAME_HW, CalibrationSet, probes
-from damenet.calibration.harm import Masters, PerceiverHarm, RestorerHarm
+from damenet.calibration.harm import Loss, Masters, PerceiverHarm, RestorerHarm
 from damenet.calibration.qdq import Layers
 from damenet.calibration.ranges import measure_ranges
+from damenet.calibration.video_harm import VideoHarm
 from tqdm import tqdm
 
 from damenet.bundle.manifest import Network
@@ -32,7 +33,7 @@ class Int8Plan:
 
 def plan_int8(masters: Masters, frames: CalibrationSet, budget_db: float) -> Int8Plan:
     seen = [sample.frame for sample in frames.labelled[::2] + probes()] + frames.natural
-    ranges = measure_ranges(masters.manifest, masters.graphs, seen)
+    ranges = measure_ranges(masters.manifest, masters.graphs, seen, frames.clips)
 
     scores = PerceiverHarm(masters, frames.labelled)
     perceiver = _Ranking(masters, "perceiver", ranges["perceiver"], scores.drift)
@@ -45,12 +46,7 @@ def plan_int8(masters: Masters, frames: CalibrationSet, budget_db: float) -> Int
 
     pictures = RestorerHarm(masters, frames.labelled, seeing)
     restorer = _Ranking(masters, "restorer", ranges["restorer"], pictures.added_error)
-
-    def acceptable(layers: Layers) -> bool:
-        needed = restorer.share(dict(list(layers.items())[:-1])) < _WANTED_SHARE
-        return pictures.loss(layers).share_of(budget_db) <= (1 if needed else 1 - _SPARE)
-
-    restoring = restorer.most(acceptable)
+    restoring = restorer.within(pictures.loss, budget_db)
     if (share := restorer.share(restoring)) < _LEAST_SHARE:
         raise DamenetError(
             f"INT8 cannot stay within {budget_db:g} dB on these frames with more than "
@@ -66,7 +62,18 @@ def plan_int8(masters: Masters, frames: CalibrationSet, budget_db: float) -> Int
         "restorer_int8_share": share,
         **asdict(pictures.loss(restoring)),
     }
-    return Int8Plan({"perceiver": seeing, "restorer": restoring}, figures)
+    layers = {"perceiver": seeing, "restorer": restoring}
+    if frames.clips:
+        clips = VideoHarm(masters, frames.clips)
+        video = _Ranking(masters, "video", ranges["video"], clips.added_error)
+        layers["video"] = chosen = video.within(clips.loss, budget_db)
+        if (share := video.share(chosen)) < _WANTED_SHARE:
+            log.warning(
+                "only %.0f%% of the video restorer is in INT8, the rest in FP16", 100 * share
+            )
+        figures["video_int8_share"] = share
+        figures |= {f"video_{name}": value for name, value in asdict(clips.loss(chosen)).items()}
+    return Int8Plan(layers, figures)
 
 
 class _Ranking:
@@ -85,6 +92,13 @@ class _Ranking:
 
     def share(self, layers: Layers) -> float:
         return sum(self.shares[name] for name in layers)
+
+    def within(self, loss: Callable[[Layers], Loss], budget_db: float) -> Layers:
+        def acceptable(layers: Layers) -> bool:
+            needed = self.share(dict(list(layers.items())[:-1])) < _WANTED_SHARE
+            return loss(layers).share_of(budget_db) <= (1 if needed else 1 - _SPARE)
+
+        return self.most(acceptable)
 
     def most(self, acceptable: Callable[[Layers], bool]) -> Layers:
         """The longest acceptable run of the sturdiest layers, by bisection."""

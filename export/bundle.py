@@ -8,9 +8,11 @@ from pathlib import Path
 import onnx
 import torch
 from damenet.calibration.editing import with_nodes
-from damenet.export.fft import without_fft
+from damenet.export.fft import video_without_fft, without_fft
 from damenet.export.graphs import SIDES, Graph, curve_of, graphs_of, size_rule
 from damenet.export.splitting import split_condition
+from damenet.export.tuning import tuned
+from damenet.export.warp import warp_graph
 from damenet.runtime.backends.jetson import import_onnxruntime
 from damenet.train.checkpoint import Checkpoint
 
@@ -31,13 +33,18 @@ def export_checkpoint(checkpoint: Checkpoint, folder: Path, size_hw: tuple[int, 
         size = size.model_copy(update={"fixed_hw": size.padded(size_hw)})
     traced_hw = size.fixed_hw or size.padded((96, 160))
     model.restorer = without_fft(model.restorer, config.restorer, traced_hw)
+    model.video = model.video and video_without_fft(model.video, traced_hw)
     whole = {
-        network: to_onnx(graph, any_size=not size.fixed_hw)
-        for network, graph in graphs_of(model, traced_hw).items()
+        network: warp_graph(OPSET, size.fixed_hw)
+        if network == "warp"
+        else tuned(to_onnx(graph, any_size=not size.fixed_hw))
+        for network, graph in graphs_of(model, traced_hw, to_export=True).items()
     }
+    masters = split_condition(whole)
+    masters["condition"] = _slimmed(masters["condition"])  # two graphs ask for the filter's taps
     folder.mkdir(parents=True, exist_ok=True)
     graphs = {}
-    for network, master in split_condition(whole).items():
+    for network, master in masters.items():
         path = folder / f"{network}.fp32.onnx"
         onnx.save(master, path)
         graphs[network] = Graphs(
@@ -70,9 +77,6 @@ def describe_checkpoint(
 
 
 def to_onnx(graph: Graph, any_size: bool) -> onnx.ModelProto:
-    import_onnxruntime()  # onnxslim would load it without asking whether it can be
-    import onnxslim
-
     sides = {name: SIDES[name] for name in (*graph.example, *graph.outputs) if name in SIDES}
     written = io.BytesIO()
     # The tracing exporter names each node after its module, and FP16 and INT8 choose by name.
@@ -88,7 +92,7 @@ def to_onnx(graph: Graph, any_size: bool) -> onnx.ModelProto:
             opset_version=OPSET,
             dynamo=False,
         )
-    model = onnxslim.slim(onnx.load_from_string(written.getvalue()))
+    model = _slimmed(onnx.load_from_string(written.getvalue()))
     # Shape inference loses some sides, and gives others names of its own.
     with torch.no_grad():
         examples = graph(*graph.example.values())
@@ -100,3 +104,10 @@ def to_onnx(graph: Graph, any_size: bool) -> onnx.ModelProto:
         )
     used = {name for node in model.graph.node for name in node.input}
     return with_nodes(model, model.graph.node, [i for i in model.graph.input if i.name in used])
+
+
+def _slimmed(model: onnx.ModelProto) -> onnx.ModelProto:
+    import_onnxruntime()  # onnxslim would load it without asking whether it can be
+    import onnxslim
+
+    return onnxslim.slim(model)

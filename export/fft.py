@@ -8,9 +8,13 @@ import torch.nn.functional as F
 from damenet.configs.training import RestorerConfig
 from damenet.train.models.cdmm import CDMM
 from damenet.train.models.edge.spectrum import RADIUS
+from damenet.train.models.edge.video import VideoCDMM
 from damenet.train.models.frequency import MASKS, FrequencyBranch, SpectralMasks
 from damenet.train.models.tensors import per_channel, spatial_mean
 from torch import Tensor, nn
+
+VIDEO_BLOCK_STEP = 16
+"""How many pixels of the frame lie along one cell of the video restorer's block."""
 
 
 class ConvolutionFilter(nn.Module):
@@ -133,10 +137,20 @@ def without_fft(restorer: CDMM, config: RestorerConfig, size_hw: tuple[int, int]
     lowered = copy.deepcopy(restorer)
     branches = [module for module in lowered.modules() if isinstance(module, FrequencyBranch)]
     for index, branch in enumerate(branches):
-        masks, step = branch.filter, config.stride * config.stage_scales[index // config.blocks]
-        assert isinstance(masks, SpectralMasks)
-        map_hw = size_hw[0] // step, size_hw[1] // step
-        branch.filter = ConvolutionFilter(masks) if masks.cosine else MatrixFilter(masks, map_hw)
+        _lower(branch, size_hw, config.stride * config.stage_scales[index // config.blocks])
     if lowered.filter:
         lowered.filter.apply_taps = BlockProduct()
     return lowered
+
+
+def video_without_fft(video: VideoCDMM, size_hw: tuple[int, int]) -> VideoCDMM:
+    lowered = copy.deepcopy(video)
+    for branch in [module for module in lowered.modules() if isinstance(module, FrequencyBranch)]:
+        _lower(branch, size_hw, VIDEO_BLOCK_STEP)
+    return lowered
+
+
+def _lower(branch: FrequencyBranch, size_hw: tuple[int, int], step: int) -> None:
+    masks, map_hw = branch.filter, (size_hw[0] // step, size_hw[1] // step)
+    assert isinstance(masks, SpectralMasks)
+    branch.filter = ConvolutionFilter(masks) if masks.cosine else MatrixFilter(masks, map_hw)

@@ -1,8 +1,8 @@
 """From an FP32 master to FP16, for a strongly typed network. Inputs and outputs keep their types.
 
 Only what is computed from the picture's own pixels becomes FP16. The condition graph works on tiny
-tensors, so FP32 is free there, and an error in it would tint the frame. `GridSample` and all that
-leads up to it stay FP32 too: in FP16 a place in a 720p frame is up to a third of a pixel off.
+tensors, so FP32 is free there, and an error in it would tint the frame. Places stay FP32 too, with
+all that leads up to them: FP16 cannot hold an index, and is a third of a pixel off at 720p.
 """
 
 import numpy as np
@@ -28,7 +28,12 @@ def to_half(master: onnx.ModelProto, inputs: Specs | None = None) -> onnx.ModelP
     # Packed vectors are cast once, before they are taken apart.
     packed = (value.name for value in graph.input if value.name.endswith(VECTORS))
     from_picture = picture_tensors(model, inputs) | computed_from(model, packed)
-    exact = needed_for(model, (n.output[0] for n in graph.node if n.op_type == "GridSample"))
+    places = [
+        n.output[0] for n in graph.node if n.op_type == "GridSample" and n.input[0] in from_picture
+    ]
+    places += [node.input[1] for node in graph.node if node.op_type == "GatherElements"]
+    places += [n.output[0] for n in graph.node if n.op_type == "Round" and n.input[0] in places]
+    exact = needed_for(model, places)
     halves: set[str] = set()
     nodes = []
 

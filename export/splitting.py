@@ -71,7 +71,9 @@ def _split(source: onnx.ModelProto, name: str) -> tuple[onnx.ModelProto, onnx.Mo
 
 def _joined(parts: list[onnx.ModelProto]) -> onnx.ModelProto:
     """Side by side, sharing their inputs."""
-    inputs, outputs, nodes = {}, [], []
+    inputs: dict[str, onnx.ValueInfoProto] = {}
+    outputs: list[onnx.ValueInfoProto] = []
+    nodes: list[onnx.NodeProto] = []
     joined = with_nodes(parts[0], [])
     for index, part in enumerate(parts):
         graph = onnx.compose.add_prefix_graph(

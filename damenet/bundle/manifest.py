@@ -165,6 +165,7 @@ class Manifest(Settings):
         """A bundle of format 2 is written as format 2, which the release that made it can read."""
         newer: Any = {
             "curve": True,
+            "training": {"__all__": {"unpaired"}},
             "graphs": {"__all__": {"inputs", "outputs"}},
             "engines": {"__all__": {"power_mode"}},
         }
@@ -192,7 +193,7 @@ def load_manifest(bundle: Path) -> Manifest:
         raise DamenetError(f"{path} is past the limit of {MAX_CONFIG_BYTES // 1024} KiB")
     values = parse_json(path.read_bytes(), str(path))
     version = values.get("format_version") if isinstance(values, dict) else None
-    if version not in range(1, BUNDLE_VERSION + 1):
+    if not isinstance(version, int) or version not in range(1, BUNDLE_VERSION + 1):
         raise DamenetError(
             f"{path} has format {version!r:.20}, and this release reads formats up to "
             f"{BUNDLE_VERSION}: upgrade damenet, or export the bundle again"

@@ -89,11 +89,13 @@ class Device:
     ) -> tuple[Tensors, dict[str, DeviceTensor]]:
         """As `Backend.run_resident`. With no `fetch`, every output is fetched."""
         buffers = self._buffers[network]
-        placed, uploads = {}, []
+        placed: dict[str, DeviceTensor] = {}
+        uploads = []
         for name, buffer in buffers.items():
             if not buffer.is_input:
                 continue
-            given, host = inputs[name], buffer.host
+            given: Any = inputs[name]
+            host = buffer.host
             if (given.shape, given.dtype) != (host.shape, host.dtype):
                 raise DamenetError(
                     f"the {network}'s engine takes {name} as {host.shape} {host.dtype}, "

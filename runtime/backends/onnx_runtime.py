@@ -14,6 +14,7 @@ from damenet.errors import DamenetError
 
 _DTYPES = {"tensor(float)": "float32", "tensor(uint8)": "uint8"}
 _MAX_THREADS = 8  # the layers are small: more threads wait on each other
+_CLIP_CROP_PX = 224
 _FATAL_ONLY = 4  # errors arrive as exceptions, and need not be printed as well
 
 
@@ -29,7 +30,9 @@ class OnnxRuntimeBackend(Backend):
         self._sessions = {}
         for network, graphs in self.manifest.graphs.items():
             path = verified_path(bundle, graphs.master if master else graphs.graph)
-            session = _Session(path, not master and self.manifest.precision == "int8")
+            # OpenCV's count respects a container's CPU limit, which ONNX Runtime's own does not.
+            threads = 1 if self._is_small(network) else min(cv2.getNumberOfCPUs(), _MAX_THREADS)
+            session = _Session(path, not master and self.manifest.precision == "int8", threads)
             if self.manifest.format_version >= 3:
                 session.require(graphs.inputs, graphs.outputs)
             self._sessions[network] = session
@@ -46,16 +49,20 @@ class OnnxRuntimeBackend(Backend):
     def close(self) -> None:
         self._sessions.clear()
 
+    def _is_small(self, network: Network) -> bool:
+        """Each tiny layer would wait for a second thread, whose core the encoder may be holding."""
+        is_compact = self.manifest.views.crop_size < _CLIP_CROP_PX
+        return network == "condition" or (network == "perceiver" and is_compact)
+
 
 class _Session:
-    def __init__(self, path: Path, int8: bool) -> None:
+    def __init__(self, path: Path, int8: bool, threads: int) -> None:
         self._path = path
         self._onnxruntime = onnxruntime = import_onnxruntime()
         graph = path.read_bytes()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        # OpenCV's count respects a container's CPU limit, which ONNX Runtime's own does not.
-        options.intra_op_num_threads = min(cv2.getNumberOfCPUs(), _MAX_THREADS)
+        options.intra_op_num_threads = threads
         # Threads spin from one layer to the next, but not between frames, when decoding and
         # encoding need the cores.
         options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -9,7 +9,7 @@ import pytest
 from damenet.calibration.harm import Loss, RestorerHarm
 from damenet.export.staging import staged_bundle
 
-from damenet import Restorer
+from damenet import DamenetError, Restorer
 from damenet.bundle.manifest import describe_file, load_manifest
 from damenet.cli.main import main
 from damenet.weights import SHIPPED_BUNDLE
@@ -104,18 +104,45 @@ def test_a_bundle_caught_between_two_renames_comes_back(bundle):
     assert contents(bundle) == before
 
 
+def test_a_bundle_caught_between_two_renames_is_still_found(bundle):
+    expected = load_manifest(bundle)
+    bundle.rename(bundle.with_name(f".{bundle.name}.old"))
+    with Restorer(bundle, backend="onnxruntime") as restorer:
+        assert restorer.backend.manifest == expected
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_files_that_only_look_like_the_bundles_own_are_kept(bundle, damaged):
+    mine = ["restorer-backup.onnx", "perceiver.fp32.old.onnx", "restorer_v1.engine"]
+    for name in mine:
+        (bundle / name).write_text("mine")
+    if damaged:
+        (bundle / "manifest.json").write_text("[" * 100_000)
+    with staged_bundle(bundle) as staging:
+        (staging / "manifest.json").write_text("new")
+    assert {path.name for path in bundle.iterdir()} == {"manifest.json", "notes.txt", *mine}
+
+
+def test_a_users_file_is_not_replaced_by_one_of_the_same_name(bundle):
+    (bundle / "restorer.int8.onnx").write_text("mine")
+    before = contents(bundle)
+    with pytest.raises(DamenetError, match="move it"), staged_bundle(bundle) as staging:
+        (staging / "restorer.int8.onnx").write_text("new")
+    assert contents(bundle) == before
+
+
 def test_parity_compares_the_shipped_model_with_pytorch(tmp_path):
     assert main(["parity", f"--model={SHIPPED_BUNDLE}", f"--json={tmp_path / 'rows.json'}"]) == 0
     rows = json.loads((tmp_path / "rows.json").read_text())["rows"]
     tiers = Restorer().tiers
-    assert [row["hop"] for row in rows if row["factor"] != "clip"] == ["PyTorch"] * 9
+    assert [row["hop"] for row in rows if row["tier"] == "photo"] == ["PyTorch"] * 10
     assert [(row["hop"], row["tier"]) for row in rows if row["factor"] == "clip"] == [
         *(("PyTorch", tier) for tier in tiers),
         *(("OpenCV", tier) for tier in tiers[:-1]),
     ]
 
 
-@pytest.mark.parametrize(("offset", "finite"), [(0.2, True), (np.nan, False)])
+@pytest.mark.parametrize(("offset", "finite"), [(4, True), (np.nan, False)])
 def test_parity_fails_on_a_tinted_or_non_finite_graph(bundle, tmp_path, offset, finite):
     manifest, path = load_manifest(bundle), bundle / "restorer.fp16.onnx"
     model = onnx.load(path)

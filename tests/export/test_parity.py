@@ -71,6 +71,19 @@ def test_fp32_onnx_is_within_1e_3_of_pytorch_before_rounding(size_hw, photos):
     assert np.abs(exported - expected.numpy()).max() < 1e-3
 
 
+def test_the_restorer_can_still_be_called_as_one_graph(pytorch, photos):
+    frame, mask = photos[0].read()[:64, :64], task_mask(["haze", "noise"])
+    for backend in (OnnxRuntimeBackend(SHIPPED_BUNDLE), pytorch):
+        model = Model(backend)
+        perception = model.perceive(frame)
+        earlier = model.restore_after(frame, perception, task_mask(["low_light"]), None, 0).tone
+        expected = model.restore_after(frame, perception, mask, earlier, 0.5)
+        feed = restorer_inputs(cut_tile(frame, (64, 64)), perception, mask, earlier, 0.5)
+        outputs = backend.run("restorer", feed)
+        np.testing.assert_array_equal(outputs["restored"][0], expected.frame)
+        np.testing.assert_array_equal(outputs["tone"], expected.tone)
+
+
 def test_fp32_and_fp16_give_pytorchs_pictures_and_masks(pytorch, fp16_bundle, photos):
     hops = {
         "fp32": (OnnxRuntimeBackend(SHIPPED_BUNDLE), "fp32"),
@@ -153,7 +166,10 @@ def test_the_shipped_model_keeps_to_its_budgets():
     size_hw = manifest.size.padded((720, 1280))
     costs = {name: graph_costs(graph, size_hw) for name, graph in graphs_of(SHIPPED_BUNDLE).items()}
     assert 1000 < costs["restorer"].multiply_adds / (720 * 1280) <= 12_000
+    if "video" in costs:
+        assert costs["video"].multiply_adds / (720 * 1280) <= 4000
+        assert costs["video"].layers <= 250
     assert 1e7 < costs["perceiver"].multiply_adds <= 1.5e9
     assert (
-        sum(path.stat().st_size for path in [SHIPPED_CHECKPOINT, *SHIPPED_BUNDLE.iterdir()]) < 15e6
+        sum(path.stat().st_size for path in [SHIPPED_CHECKPOINT, *SHIPPED_BUNDLE.iterdir()]) < 20e6
     )

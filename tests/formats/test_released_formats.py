@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from damenet.configs.training import load_config
 from damenet.export.bundle import export_checkpoint
+from damenet.export.precision import convert_bundle
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from damenet.runtime.capture import Capture
 from damenet.runtime.model import Model
@@ -55,6 +56,21 @@ def test_a_bundle_gives_the_clip_that_it_gave_through_a_change_of_mask(format_2)
     assert [list(result.active) for result in results] == active
     restored = np.vstack([result.frame for result in results]).astype(int)
     assert np.abs(restored - cv2.imread(str(format_2 / "clip-restored.png"))).max() <= 1
+
+
+def test_a_bundle_is_described_as_it_loads_and_stays_in_its_format(stored):
+    manifest = convert_bundle(stored / "bundle", stored / "half", "fp16")
+    frame = manifest.graphs["restorer"].inputs["frame"]
+    assert (frame.shape_at((64, 96)), frame.dtype, frame.role) == (
+        (1, 64, 96, 3),
+        "uint8",
+        "picture",
+    )
+    assert manifest.curve == "power"
+    written = json.loads((stored / "half" / "manifest.json").read_text())
+    assert written["format_version"] == 2 and "curve" not in written
+    assert written["graphs"]["restorer"].keys() == {"graph", "master"}
+    assert largest_change(stored / "half", stored) <= 2
 
 
 def test_a_checkpoint_exports_to_the_model_that_it_was(stored):
