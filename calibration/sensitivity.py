@@ -64,7 +64,7 @@ def plan_int8(masters: Masters, frames: CalibrationSet, budget_db: float) -> Int
     }
     layers = {"perceiver": seeing, "restorer": restoring}
     if frames.clips:
-        clips = VideoHarm(masters, frames.clips)
+        clips = VideoHarm(masters, frames.clips, seeing)
         video = _Ranking(masters, "video", ranges["video"], clips.added_error)
         layers["video"] = chosen = video.within(clips.loss, budget_db)
         if (share := video.share(chosen)) < _WANTED_SHARE:

@@ -6,7 +6,8 @@ import numpy as np
 from damenet.calibration.clips import Clip, played
 from damenet.calibration.frames import probes
 from damenet.calibration.harm import Loss, Masters, tallest_step
-from damenet.calibration.qdq import Layers
+from damenet.calibration.qdq import Layers, insert_qdq
+from damenet.runtime.backends.base import Backend
 
 from damenet.core.frames import Frame
 from damenet.mdur.metrics import psnr
@@ -19,9 +20,9 @@ _PROBE_FRAMES = 16
 
 
 class VideoHarm:
-    """It reads nothing that the perceiver gives but the mask, which is forced here."""
+    """Measured behind the perceiver as it was quantised, which tells it the noise's strength."""
 
-    def __init__(self, masters: Masters, clips: list[Clip]) -> None:
+    def __init__(self, masters: Masters, clips: list[Clip], perceiver: Layers) -> None:
         self.masters, self.clips = masters, clips
         ramp = probes()[0]
         # Grain keeps the session from taking each frame for a repeat of the last.
@@ -31,21 +32,22 @@ class VideoHarm:
         self.quick = [
             Clip(c.frames[-_QUICK_FRAMES:], c.clean, c.task) for c in clips[:_QUICK_CLIPS]
         ]
-        self.exact = self._last_frames({}, [*clips, self.probe])
-        self.exact_quick = self._last_frames({}, self.quick)
+        self.exact = _last_frames(masters.backend, [*clips, self.probe])
+        self.backend = masters.backend.replacing(
+            {"perceiver": insert_qdq(masters.graphs["perceiver"], perceiver)}
+        )
+        self.exact_quick = self._quantised({}, self.quick)
         self.losses: dict[frozenset[str], Loss] = {}
 
     def added_error(self, layers: Layers) -> float:
         """A quick figure for ranking: rounding's squared error, relative to the model's own."""
-        frames = zip(
-            self._last_frames(layers, self.quick), self.exact_quick, self.quick, strict=True
-        )
+        frames = zip(self._quantised(layers, self.quick), self.exact_quick, self.quick, strict=True)
         return sum(10 ** ((psnr(a, clip.clean) - psnr(a, b)) / 10) for b, a, clip in frames)
 
     def loss(self, layers: Layers) -> Loss:
         key = frozenset(layers)
         if key not in self.losses:
-            *frames, ramp = self._last_frames(layers, [*self.clips, self.probe])
+            *frames, ramp = self._quantised(layers, [*self.clips, self.probe])
             losses = [
                 psnr(exact, clip.clean) - psnr(frame, clip.clean)
                 for frame, exact, clip in zip(frames, self.exact, self.clips, strict=False)
@@ -60,6 +62,10 @@ class VideoHarm:
             )
         return self.losses[key]
 
-    def _last_frames(self, layers: Layers, clips: list[Clip]) -> list[Frame]:
-        backend = self.masters.quantised("video", layers).backend
-        return [list(played(backend, "video", clip.frames, clip.task))[-1].frame for clip in clips]
+    def _quantised(self, layers: Layers, clips: list[Clip]) -> list[Frame]:
+        video = insert_qdq(self.masters.graphs["video"], layers)
+        return _last_frames(self.backend.replacing({"video": video}), clips)
+
+
+def _last_frames(backend: Backend, clips: list[Clip]) -> list[Frame]:
+    return [list(played(backend, "video", clip.frames, clip.task))[-1].frame for clip in clips]

@@ -14,7 +14,7 @@ from damenet.train.models.base import TONE_SHAPE, apply_tone
 from damenet.train.models.cdmm import CDMM
 from damenet.train.models.damenet import DameNet
 from damenet.train.models.edge.spectrum import SPECTRUM_FEATURES
-from damenet.train.models.edge.video import SIZE_MULTIPLE, VideoCDMM, moved, thumbnail_level
+from damenet.train.models.edge.video import SIZE_MULTIPLE, moved, thumbnail_level
 from damenet.train.models.fdpm import FDPM
 from damenet.train.models.tensors import from_frames, spatial_mean, to_frames
 from damenet.train.models.tokens import Condition
@@ -219,14 +219,15 @@ def _to_levels(x: Tensor) -> Tensor:
 
 
 class VideoGraph(Graph):
-    def __init__(self, video: VideoCDMM, config: TrainConfig, size_hw: tuple[int, int]) -> None:
+    def __init__(self, model: DameNet, size_hw: tuple[int, int]) -> None:
         super().__init__()
-        self.video, told = video, _told(config)
+        assert model.video is not None
+        self.model, self.video, told = model, model.video, _told(model.config)
         self.example = {
             "planes": _planes(size_hw),
             "earlier_output": _planes(size_hw),
             "earlier_input": _planes(size_hw, LUMA_PLANES),
-            **{name: told[name] for name in ("mask", "thumbnail")},
+            **{name: told[name] for name in ("mask", "thumbnail", "embedding")},
         }
         self.outputs = ["output", "health"]
 
@@ -237,10 +238,14 @@ class VideoGraph(Graph):
         earlier_input: Tensor,
         mask: Tensor,
         thumbnail: Tensor,
+        embedding: Tensor,
     ) -> tuple[Tensor, ...]:
         pictures = (each.float() * (1 / 255) for each in (planes, earlier_output, earlier_input))
-        output = self.video(*pictures, mask, thumbnail_level(from_frames(thumbnail)))
+        output = self.video(*pictures, mask, *self._facts(thumbnail, embedding))
         return _to_levels(output * 255), spatial_mean(output).mean(1)
+
+    def _facts(self, thumbnail: Tensor, embedding: Tensor) -> tuple[Tensor, Tensor]:
+        return thumbnail_level(from_frames(thumbnail)), self.model.noise_strength(embedding)
 
 
 class VideoLevelsGraph(VideoGraph):
@@ -251,10 +256,11 @@ class VideoLevelsGraph(VideoGraph):
         earlier_input: Tensor,
         mask: Tensor,
         thumbnail: Tensor,
+        embedding: Tensor,
     ) -> tuple[Tensor, ...]:
         now, output, seen = planes.float(), earlier_output.float(), earlier_input.float()
-        level = thumbnail_level(from_frames(thumbnail))
-        change = change_in_levels(self.video, now, output, seen, mask, level)
+        level, noise = self._facts(thumbnail, embedding)
+        change = change_in_levels(self.video, now, output, seen, mask, level, noise)
         return (now + change.round()).clamp(0, 255).byte(), spatial_mean(change).mean(1)
 
 
@@ -296,7 +302,7 @@ def graphs_of(
         if model.restorer.filter is not None:
             graphs["sharpen"] = SharpenGraph(model.restorer, config, size_hw)
         video = VideoLevelsGraph if to_export else VideoGraph
-        graphs |= {"video": video(model.video, config, size_hw), "warp": WarpGraph(size_hw)}
+        graphs |= {"video": video(model, size_hw), "warp": WarpGraph(size_hw)}
     return graphs
 
 

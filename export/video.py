@@ -11,6 +11,10 @@ from damenet.train.models.tensors import MID_GREY, per_channel
 from damenet.train.models.tokens import Condition
 from torch import Tensor
 
+from damenet.core.factors import FACTORS
+
+_NOISE = FACTORS.index("noise")
+
 
 def change_in_levels(
     video: VideoCDMM,
@@ -19,11 +23,13 @@ def change_in_levels(
     earlier_input: Tensor,
     mask: Tensor,
     level: Tensor,
+    noise: Tensor,
 ) -> Tensor:
     """The three pictures are floats from 0 to 255."""
-    gain = (0.35 / (level + 0.04)).clamp(1, 4)
+    light = (0.35 / (level + 0.04)).clamp(1, 4)
+    gain = light + mask[:, _NOISE : _NOISE + 1] * (0.8 / noise.clamp(0.2, 1.6) - light)
     g = video.tokens(Condition(mask, mask, gain.log()))
-    centre = 255 * (0.5 + video.is_luma * (MID_GREY / gain - 0.5))
+    centre = 255 * (0.5 + video.is_luma * (MID_GREY / light - 0.5))
     x = torch.cat([planes, earlier_output, earlier_input], 1)
     fine = video.stem((x - per_channel(centre)) * per_channel(gain / 255))
     near = video.near(video.down(fine) * (1 + per_channel(video.gain(g[:, 0]))))

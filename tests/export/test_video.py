@@ -142,7 +142,7 @@ def test_int8_is_calibrated_on_clips_and_does_not_drift(masters, photo_folder, m
     trial = Masters(load_manifest(masters), graphs_of(masters))
     picked = calibration_frames.pick_frames(photo_folder, trial.exact())
     layers = ranges.measure_ranges(trial.manifest, trial.graphs, clip(1), picked.clips)
-    harm = video_harm.VideoHarm(trial, picked.clips)
+    harm = video_harm.VideoHarm(trial, picked.clips, {})
     chosen = sensitivity._Ranking(trial, "video", layers["video"], lambda _: 1).within(
         harm.loss, 0.3
     )
