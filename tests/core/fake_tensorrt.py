@@ -157,6 +157,8 @@ def _running(gpu, trt):
 
         def set_input_shape(self, name, shape):
             self._shapes[name] = tuple(shape)
+            if any(-1 in self._shapes[name] for name in self._inputs):
+                return True
             feed = {name: np.zeros(self._shapes[name], self._dtypes[name]) for name in self._inputs}
             self._shapes |= {name: value.shape for name, value in self._infer(feed).items()}
             return True

@@ -146,7 +146,7 @@ def test_parity_compares_the_shipped_model_with_pytorch(tmp_path):
 def test_parity_fails_on_a_tinted_or_non_finite_graph(bundle, tmp_path, offset, finite):
     manifest, path = load_manifest(bundle), bundle / "restorer.fp16.onnx"
     model = onnx.load(path)
-    (last,) = [node for node in model.graph.node if node.name.endswith("backbone/output/Conv")]
+    *_, last = [node for node in model.graph.node if node.name.endswith("output/Conv")]
     bias = next(weight for weight in model.graph.initializer if weight.name == last.input[2])
     bias.CopyFrom(
         onnx.numpy_helper.from_array(
