@@ -81,12 +81,15 @@ def _path(
 
 
 def _patch(photo: Frame, size_hw: tuple[int, int], rng: Generator) -> Floats:
-    """Some are enlarged, as video is softer than a photo that was scaled down."""
-    zoom = rng.uniform(0.6, 1) if rng.random() < 0.4 else 1.0
+    """Some are enlarged, as video is soft. Some are shrunk and crisp, as twigs and gravel are."""
+    zoom = rng.choice([rng.uniform(0.6, 1), 1, rng.uniform(1.5, 3.5)], p=[0.35, 0.37, 0.28])
     height, width = (min(round(zoom * size_hw[i]), photo.shape[i]) for i in (0, 1))
     top, left = rng.integers([photo.shape[0] - height + 1, photo.shape[1] - width + 1])
     part = photo[top : top + height, left : left + width]
-    return to_floats(cv2.resize(part, size_hw[::-1], interpolation=cv2.INTER_CUBIC))
+    x = to_floats(cv2.resize(part, size_hw[::-1], interpolation=cv2.INTER_CUBIC))
+    if zoom > 1:
+        x = np.clip(x + float(rng.uniform(0, 1.2)) * (x - cv2.GaussianBlur(x, (0, 0), 1.5)), 0, 1)
+    return x
 
 
 def _seen(

@@ -96,7 +96,7 @@ class VideoBatches(FlightBatches):
         shared = {
             "mask": task_mask(named),
             "level": np.array([frames[0].mean() / 255 * np.exp(rng.normal(0, 0.25))], np.float32),
-            "noise": _noise_strength(conditions, rng),
+            "noise": _noise_strength(conditions, flight.frames[0], rng),
             "crops": self._blurred_crops(position, conditions, named, rng),
         }
         error_px = np.exp(rng.uniform(np.log(0.03), np.log(0.7)))
@@ -138,11 +138,12 @@ def _named(task: Task, rng: Generator) -> set[str]:
     return named
 
 
-def _noise_strength(conditions: ClipWeather, rng: Generator) -> Floats:
+def _noise_strength(conditions: ClipWeather, scene: Floats, rng: Generator) -> Floats:
     """As the perceiver would give it, which takes some fine texture for noise."""
     grey = np.full((32, 32, 3), 0.5, np.float32)
     sigma = conditions.effects["noise"](grey, 0).std() if "noise" in conditions.effects else 0.0
-    sigma = np.hypot(sigma, rng.uniform(0, 0.05) * (rng.random() < 0.15))
+    texture = np.abs(scene - cv2.blur(scene, (3, 3))).mean()
+    sigma = np.hypot(sigma, texture * rng.uniform(0, 1.6))
     return np.array([12 * sigma * np.exp(rng.normal(0, 0.12))], np.float32)
 
 
