@@ -9,7 +9,7 @@ from damenet.train.models.edge.statistics import (
     HISTOGRAM_FEATURES,
     ThumbnailStatistics,
 )
-from damenet.train.models.edge.watcher import WATCHED, Watcher
+from damenet.train.models.edge.watcher import WATCHED, Watcher, shared_out
 from damenet.train.models.layers import normalised
 from damenet.train.models.tensors import per_channel, spatial_mean
 from torch import Tensor, nn
@@ -101,5 +101,7 @@ class FDPM(nn.Module):
         logits = self.head(embedding)
         if self.watcher and changes is not None and moving is not None:
             still, others = logits[:, : len(WATCHED)], logits[:, len(WATCHED) :]
-            logits = torch.cat([still + moving * (self.watcher(changes) - still), others], 1)
+            logits = torch.cat(
+                [still + moving * (shared_out(self.watcher(changes)) - still), others], 1
+            )
         return Percept(logits, embedding, spectrum)

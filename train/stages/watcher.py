@@ -30,7 +30,10 @@ class WatcherBatches(FlightBatches):
         changes = []
         for task in tasks:
             conditions = ClipWeather(task, size_hw, rng, min(1.0, 1.7 * wide_share))
-            frames = [to_frame(conditions.with_twin(x, i)[0]) for i, x in enumerate(flight.frames)]
+            # Real rain and snow are often far fainter than any that is worth scoring on.
+            share = float(rng.uniform(0.2, 0.7)) if rng.random() < 0.5 else 1.0
+            pairs = (conditions.with_twin(x, i, WATCHED) for i, x in enumerate(flight.frames))
+            frames = [to_frame(twin + share * (seen - twin)) for seen, twin in pairs]
             if rng.random() < 0.4:
                 frames = h264_clip(frames, int(rng.integers(18, 33)))
             changes.append(views.changes(frames[1], frames[0], size, 2))

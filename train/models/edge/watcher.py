@@ -35,3 +35,11 @@ class Watcher(nn.Module):
         facts = [4 * mean[:, :1] - 1.6, contrast.log() + 2.5, unrest.log() + 4]
         each = self.crop(torch.cat([spatial_mean(self.layers(x)), *facts], 1))
         return self.head(each.view(changes.shape[0], changes.shape[1], -1).mean(1))
+
+
+def shared_out(logits: Tensor) -> Tensor:
+    """Logits in which doubt between rain and snow does not count as doubt that something falls."""
+    each = logits.sigmoid()
+    falling = each.sum(1, keepdim=True).clamp(max=1)
+    scores = falling.minimum(2 * each).clamp(0.002, 0.998)
+    return scores.log() - (1 - scores).log()
