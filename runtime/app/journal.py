@@ -18,7 +18,7 @@ class Journal:
         self._logged: set[str] | None = None
 
     def report(self, status: Status) -> None:
-        problems = {problem.text for problem in status.problems}
+        problems = {problem.title for problem in status.problems}
         wait_s = _LATEST_S if problems == self._logged else _SOONEST_S
         if self._clock() - self._logged_s >= wait_s:
             self._logged_s, self._logged = self._clock(), problems

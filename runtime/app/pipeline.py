@@ -163,5 +163,10 @@ class Pipeline:
     def _summarise(self, outputs: Outputs) -> None:
         for line in self.monitor.tally.summary():
             logger.info("%s", line)
+        if not self._source.live:  # a live run has logged them in its status
+            for problem in self.monitor.status().idle_controls:
+                logger.warning("%s", problem)
+        elif self.monitor.latest is None:
+            logger.warning("no frame of %s was restored or sent", self._source.name)
         for name, count in outputs.dropped.items():
             logger.warning("%s could not keep up, and missed %d frames", name, count)

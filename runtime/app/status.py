@@ -9,6 +9,8 @@ from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.outputs import OutputState
 from damenet.runtime.sinks.telemetry import describe
 
+from damenet.core.factors import SPATIAL_FACTORS
+
 State = Literal["restored", "clean", "bypass", "fault", "lost", "stalled"]
 RecordingState = Literal["recording", "waiting", "failed", "off"]
 
@@ -26,6 +28,13 @@ class Problem(NamedTuple):
     """A few words that stay the same while the problem lasts."""
     detail: str = ""
     level: Literal["warning", "error"] = "error"
+    subject: str = ""
+    """Which output, since several can have the same trouble."""
+
+    @property
+    def title(self) -> str:
+        """Tells it from every other problem, for as long as it lasts."""
+        return f"{self.text} ({self.subject})" if self.subject else self.text
 
     def __str__(self) -> str:
         return f"{self.text}: {self.detail}" if self.detail else self.text
@@ -84,7 +93,23 @@ class Status:
     def problems(self) -> list[Problem]:
         """The errors, then the warnings."""
         found = [*self._picture_problems(), *self.reported, *self._output_problems()]
+        found += self.idle_controls
         return sorted(found, key=lambda problem: problem.level != "error")
+
+    @property
+    def idle_controls(self) -> list[Problem]:
+        """Warnings of settings that are valid, but cannot do what they were set for."""
+        found, controls = [], self.controls
+        if self.latest:
+            height, width = self.latest.raw.shape[:2]
+            if outside := [r for r in controls["protect"] if r[0] >= width or r[1] >= height]:
+                detail = f"{','.join(map(str, outside[0]))} is outside the {width}x{height} picture"
+                found.append(Problem("a protected region covers nothing", detail, "warning"))
+        forced = [factor for factor in SPATIAL_FACTORS if controls["factor"][factor] == "on"]
+        if forced and controls["tier"] == "tone":
+            detail = f"the tone tier cannot remove {' or '.join(forced)}: set the tier to auto"
+            found.append(Problem("a factor is on but not removed", detail, "warning"))
+        return found
 
     @property
     def line(self) -> str:
@@ -93,6 +118,8 @@ class Status:
             doing: str = "left as it is" if frame.mode == "clean" else frame.mode
             doing = f"removing {' + '.join(frame.active)}" if frame.active else doing
             parts += [doing, *([f"{frame.tier} tier"] if frame.tier else []), f"{self.fps:.1f} fps"]
+            if frame.mode in ("restored", "clean"):
+                parts += self._held_back()
         parts.append({"off": "not recording", "recording": "recording"}.get(self.recording, ""))
         if self.free_disk_gb is not None:
             parts.append(f"{self.free_disk_gb:.1f} GB free")
@@ -119,10 +146,19 @@ class Status:
             "model": self.model,
             "backend": self.backend,
             "tiers": list(self.tiers),
-            "problems": [problem._asdict() for problem in self.problems],
+            "problems": [
+                {key: getattr(problem, key) for key in ("text", "detail", "level")}
+                for problem in self.problems
+            ],
             "controls": self.controls,
             "frame": self.latest and describe(self.latest),
         }
+
+    def _held_back(self) -> Iterator[str]:
+        if off := [name for name, switch in self.controls["factor"].items() if switch == "off"]:
+            yield f"{' + '.join(off)} off"
+        if self.controls["strength"] < 1:
+            yield f"strength {self.controls['strength']:g}"
 
     def _picture_problems(self) -> Iterator[Problem]:
         frame = self.current
@@ -143,6 +179,7 @@ class Status:
     def _output_problems(self) -> Iterator[Problem]:
         for output in self.outputs:
             if output.state in ("failed", "unreachable"):
-                yield Problem(_OUTPUT_FAULTS[output.kind], f"{output.name}: {output.reason}")
+                detail = f"{output.name}: {output.reason}"
+                yield Problem(_OUTPUT_FAULTS[output.kind], detail, subject=output.name)
         if self.free_disk_gb is not None and self.free_disk_gb < LOW_DISK_GB:
             yield Problem("disk nearly full", f"{self.free_disk_gb:.2f} GB free", "warning")

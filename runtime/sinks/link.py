@@ -1,5 +1,6 @@
 """What every network output does: join at a key picture, keep a file's pace, outlive its peer."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -9,6 +10,8 @@ from damenet.runtime.sinks.h264 import KeyGate, Muxer
 from damenet.runtime.sinks.outlet import Unreachable, reason_for
 from damenet.runtime.sources.bitstream import TICKS_PER_S, Picture
 
+logger = logging.getLogger(__name__)
+
 
 class Link(ABC):
     def __init__(self, name: str, live: bool) -> None:
@@ -16,6 +19,7 @@ class Link(ABC):
         self._live = live
         self._gate = KeyGate()
         self._origin_s: float | None = None
+        self._announced = False
 
     def write(self, picture: Picture) -> bool:
         if not self._gate.admits(picture):
@@ -30,6 +34,9 @@ class Link(ABC):
         except (OSError, av.FFmpegError) as error:
             self._drop()
             raise Unreachable(reason_for(error)) from None
+        if not self._announced:
+            self._announced = True
+            logger.info("sending to %s", self.name)
         return True
 
     def close(self) -> None:

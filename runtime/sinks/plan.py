@@ -11,6 +11,7 @@ from typing import Protocol
 
 from damenet.configs.stream import Codec, Endpoint, StreamConfig
 from damenet.runtime.restorer import Result
+from damenet.runtime.sinks.loops import refuse_loop
 from damenet.runtime.sinks.outlet import Sink
 from damenet.runtime.sinks.places import Places
 from damenet.runtime.sinks.receivers import RtspServer, check_host, parse_receiver
@@ -18,6 +19,7 @@ from damenet.runtime.sinks.recorder import CONTAINERS, Recording
 from damenet.runtime.sinks.segments import numbered_files
 from damenet.runtime.sinks.telemetry import holds_telemetry, open_descriptor
 from damenet.runtime.sinks.timeline import Shot
+from damenet.runtime.sources.address import parse_live
 from damenet.runtime.sources.passwords import hide_passwords
 from damenet.runtime.sources.urls import Url
 from damenet.runtime.writable import check_writable
@@ -31,6 +33,10 @@ logger = logging.getLogger(__name__)
 _TELEMETRY_SHARE = 0.05  # of the disk cap: its lines come to 3% of video at the default rate
 _SEGMENT_S = 300.0
 _TELEMETRY_SUFFIXES = (".jsonl", ".ndjson")
+# Taken for a folder, it would be recorded into while the pilot waits for a picture.
+_MISTYPED_ADDRESS = re.compile(
+    r"(?:rtp|rtsps?|udp|srt)(?::|//).*|(?:[a-z][\w.-]*|[0-9]+(?:\.[0-9]+){3}):[0-9]{4,5}", re.I
+)
 
 
 class Writer(Sink[Shot], Protocol):
@@ -93,6 +99,13 @@ def plan_outputs(config: StreamConfig, live: bool, input_file: Path | None) -> P
     receivers = dict.fromkeys(parse_receiver(text) for text in config.output if "://" in text)
     if config.link_kbps and not receivers:
         logger.warning("ignoring --link-kbps: no --output goes to the network")
+    if config.max_disk_gb and not (share_bytes or telemetry_bytes):
+        logger.warning("ignoring --max-disk-gb: nothing is recorded")
+    if config.segment_seconds and not files + raw_files:
+        logger.warning("ignoring --segment-seconds: no video is recorded")
+    if live and (source := parse_live(config.camera or next(iter(config.inputs), ""))):
+        for receiver in receivers:
+            refuse_loop(source, receiver)
 
     def recording(text: str, name: str) -> Recording:
         path, is_folder = _video_path(text, name)
@@ -188,6 +201,11 @@ def _video_path(text: str, name: str) -> tuple[Path, bool]:
     if "://" in text:
         raise DamenetError(f"--raw-output takes a file or a folder, not {hide_passwords(text)}")
     path = Path(text)
+    if _MISTYPED_ADDRESS.fullmatch(text) and not path.is_dir():
+        raise DamenetError(
+            f"{hide_passwords(text)} looks like an address: write it as rtp://HOST:PORT or "
+            "rtsp://HOST:PORT/PATH, or start it with ./ for a folder of that name"
+        )
     if path.is_dir() or text.endswith(("/", os.sep)) or not path.suffix:
         if path.exists() and not path.is_dir():
             raise DamenetError(f"{path} is not a folder: give a folder, or a name ending in .mp4")

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 from damenet.runtime.app.status import Problem
+from damenet.runtime.sinks.outputs import OutputState
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -230,3 +231,19 @@ def test_no_noise_or_split_loses_a_whole_message(noise, cut):
     reads += [packed(4), split[:cut], split[cut:]]
     messages = [message for data in reads for message in framer.feed(data)]
     assert [m.command for m in messages if m.get_type() == "COMMAND_LONG"] == [1, 2, 3, 4, 9]
+
+
+def test_each_link_is_reported_by_itself(station):
+    links = [OutputState(name, "link", "unreachable", "refused", None, 0) for name in "ab"]
+    monitor = station.pipeline.monitor
+    monitor.watch_outputs(lambda: links[:1])
+    told(station, "a: refused")
+    monitor.watch_outputs(lambda: links)
+    told(station, "b: refused")
+    monitor.watch_outputs(lambda: links[1:])
+    told(station, "over now: video link is down (a)")
+
+
+def test_no_strength_is_not_called_restoration(station):
+    put(station, "DAME_STRENGTH", 0)
+    assert told(station, "strength 0") == "damenet: strength 0, raw picture"

@@ -196,3 +196,40 @@ def test_the_unit_restarts_the_camera_daemon_only_after_a_hang_or_a_kill(tmp_pat
     environment = {"PATH": str(tmp_path), "SERVICE_RESULT": ending}
     said = subprocess.check_output(["/bin/sh", "-c", script], env=environment, text=True)
     assert said.count("nvargus-daemon\n") == calls
+
+
+def test_the_line_says_what_the_controls_hold_back(flight):
+    flight.monitor.change({"factor": {"snow": "off"}, "strength": 0.5}, "a test")
+    assert "30.0 fps, snow off, strength 0.5, not recording" in flight.fly(1, **HAZE).line
+    assert "snow" not in flight.fly(1, mode="bypass").line
+
+
+@pytest.mark.parametrize(
+    ("controls", "words"),
+    [
+        ({"protect": [[96, 0, 8, 8]]}, "96,0,8,8 is outside the 96x64 picture"),
+        ({"protect": [[0, 0, 8, 8], [0, 64, 8, 8]]}, "0,64,8,8 is outside"),
+        ({"protect": [[95, 63, 800, 800]]}, None),
+        ({"tier": "tone", "factor": {"rain": "on"}}, "the tone tier cannot remove rain"),
+        ({"tier": "tone", "factor": {"haze": "on"}}, None),
+        ({"factor": {"rain": "on"}}, None),
+    ],
+)
+def test_a_control_that_can_have_no_effect_is_a_warning(flight, controls, words):
+    flight.monitor.change(controls, "a test")
+    status = flight.fly(1)
+    assert [problem.level for problem in status.problems] == (["warning"] if words else [])
+    assert (words or "") in status.line
+
+
+def test_a_file_warns_of_such_a_control_too(stream, clip):
+    assert "covers nothing" in stream("--input", clip, "--protect", "0,680,300,40").log
+
+
+def test_a_second_link_that_goes_down_is_logged_like_the_first(flight, caplog):
+    journal, outputs = Journal(lambda: flight.now_s), []
+    flight.monitor.watch_outputs(lambda: outputs)
+    for name in ("first", "second"):
+        outputs.append(OutputState(name, "link", "unreachable", "refused", None, 0))
+        journal.report(flight.fly(3))
+        assert f"{name}: refused" in caplog.messages[-1]

@@ -31,17 +31,19 @@ class Reporter:
     def report(self, status: Status, uptime_ms: int) -> None:
         for name, value in _figures(status).items():
             self._mav.named_value_float_send(uptime_ms, name.encode()[:_NAME_BYTES], value)
-        problems = {problem.text: problem for problem in status.problems}
-        for text in sorted(self._told_problems - problems.keys()):
+        problems = {problem.title: problem for problem in status.problems}
+        for title in sorted(self._told_problems - problems.keys()):
             # Without frames there is no telling whether, say, the rate has recovered.
             if status.signal:
-                self.say(mavlink.MAV_SEVERITY_INFO, f"over now: {text}")
-        for text, problem in problems.items():
-            if text not in self._told_problems:
-                self.say(mavlink.MAV_SEVERITY_WARNING, text)
+                self.say(mavlink.MAV_SEVERITY_INFO, f"over now: {title}")
+        for title, problem in problems.items():
+            if title not in self._told_problems:
+                self.say(mavlink.MAV_SEVERITY_WARNING, problem.text)
                 if problem.detail:  # apart, since a station reads warnings aloud
                     self.say(mavlink.MAV_SEVERITY_INFO, problem.detail)
         state = _STATES.get(status.state)
+        if status.state == "clean" and status.controls["strength"] == 0:
+            state = mavlink.MAV_SEVERITY_NOTICE, "strength 0, raw picture"
         if state and state != self._told_state:
             self.say(*state)
         self._told_state, self._told_problems = state, set(problems)

@@ -1,0 +1,54 @@
+"""Refuse a network output that is the run's own input.
+
+Sent to the port that it listens on, the video would be restored over and over. Published to the
+path that it reads, it would push the camera off the server.
+"""
+
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from damenet.configs.stream import Endpoint
+from damenet.runtime.sinks.receivers import Receiver, RtspServer
+from damenet.runtime.sources.address import LiveAddress
+from damenet.runtime.sources.urls import parse_url
+
+from damenet.errors import DamenetError
+
+_RTSP_PORT = 554
+_ANY_HOST = ("", "0.0.0.0", "::")
+_LOOPBACK = "127.0.0.1"
+_MULTICAST = r"c=IN IP4 (2(?:2[4-9]|3[0-9])\.[0-9.]+)"
+
+
+def refuse_loop(source: LiveAddress, receiver: Receiver) -> None:
+    if isinstance(receiver, RtspServer):
+        if source.kind == "rtsp" and _rtsp_place(source.target) == _rtsp_place(receiver.url):
+            raise DamenetError(f"{source.name} is the input of this run: publish to another path")
+    elif (heard := _listened_on(source)) and heard.port == receiver.port:
+        host = _canonical(receiver.host)
+        if host == _canonical(heard.host) or (heard.host in _ANY_HOST and host.startswith("127.")):
+            raise DamenetError(
+                f"the input, {source.name}, listens on port {heard.port}, so the output would "
+                "come back in: send to another port"
+            )
+
+
+def _listened_on(source: LiveAddress) -> Endpoint | None:
+    if source.kind in ("udp", "srt"):
+        url = parse_url(source.target)
+        return Endpoint(url.host, url.port) if source.kind == "udp" or url.listens else None
+    if source.kind == "sdp":
+        text = Path(source.target).read_text(errors="replace")
+        port, group = re.search(r"m=video ([0-9]{1,5})", text), re.search(_MULTICAST, text)
+        return Endpoint(group[1] if group else "", int(port[1])) if port else None
+    return None
+
+
+def _rtsp_place(url: str) -> tuple[str, int, str]:
+    parts = urlsplit(url)
+    return _canonical(parts.hostname or ""), parts.port or _RTSP_PORT, parts.path.strip("/")
+
+
+def _canonical(host: str) -> str:
+    return _LOOPBACK if host.lower() in (*_ANY_HOST, "localhost", "::1") else host.lower()
