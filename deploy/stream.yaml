@@ -17,5 +17,5 @@ segment-seconds: 60
 max-disk-gb: 20
 telemetry: /var/lib/damenet/telemetry.jsonl
 
-# mavlink: udpout:127.0.0.1:14550
+# mavlink: /dev/ttyTHS1,921600  # the autopilot; or udpout:192.168.1.10:14550, the ground station
 # preview: 127.0.0.1:8080

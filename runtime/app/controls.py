@@ -49,6 +49,7 @@ def change_controls(restorer: AnyRestorer, changes: Mapping[str, Any], origin: s
 
     `origin` says who asked, as in "the preview".
     """
+    changes = {name.replace("-", "_"): value for name, value in changes.items()}
     try:
         if unknown := [name for name in changes if name not in _ATTRIBUTES]:
             raise DamenetError(

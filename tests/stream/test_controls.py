@@ -81,3 +81,9 @@ def test_a_change_is_made_whole_or_not_at_all(backend, bad):
     change_controls(restorer, good, "a test")
     assert (restorer.factors["snow"], restorer.factors["rain"]) == ("off", "on")
     assert (restorer.strength, restorer.protected) == (0.5, ((1, 2, 3, 4),))
+
+
+def test_a_control_may_be_spelt_as_its_flag_is(backend):
+    restorer = Restorer(backend=backend)
+    change_controls(restorer, {"min-fps": 5}, "a test")
+    assert restorer.min_fps == 5

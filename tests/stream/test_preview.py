@@ -159,6 +159,13 @@ def test_only_a_proper_request_switches(server, body, headers, status):
     assert server.monitor.bypass == (status == 200)
 
 
+def test_a_script_that_forgets_the_content_type_is_told_in_one_line(server):
+    with closing(http.client.HTTPConnection(*server.server_address, timeout=60)) as connection:
+        connection.request("POST", "/bypass", "true")
+        (line,) = connection.getresponse().read().splitlines()
+    assert line.startswith(b"Expected Content-Type: application/json")
+
+
 def test_a_rebound_name_sees_nothing(server):
     assert ask(server, "GET", "/status") == 200
     assert ask(server, "GET", "/status", headers={"Host": "rebound.example"}) == 403

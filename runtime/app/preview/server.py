@@ -80,6 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
     # A new connection for each picture would cost a round trip of the radio link.
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    error_content_type, error_message_format = "text/plain; charset=utf-8", "%(message)s\n"
 
     def parse_request(self) -> bool:
         """A connection that was kept open must not answer for a run that is over."""
@@ -108,7 +109,10 @@ class _Handler(BaseHTTPRequestHandler):
             or self.headers.get("Origin", own_origin) != own_origin
             or self.headers.get_content_type() != "application/json"
         ):
-            self.send_error(HTTPStatus.FORBIDDEN, "Expected application/json from the preview page")
+            self.send_error(
+                HTTPStatus.FORBIDDEN,
+                "Expected Content-Type: application/json, from a script or the preview page",
+            )
         elif self.path not in ("/bypass", "/controls"):
             self.send_error(HTTPStatus.NOT_FOUND)
         else:
