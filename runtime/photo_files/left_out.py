@@ -1,11 +1,11 @@
-"""Name the pictures that cannot be restored, so that none goes missing without a word."""
+"""Name the files that cannot be restored, so that none goes missing without a word."""
 
 import logging
 import os
 from collections import defaultdict
 from pathlib import Path
 
-from damenet.core.photos import PICTURE_SUFFIXES
+from damenet.core.photos import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
@@ -20,6 +20,15 @@ _UNSUPPORTED_SUFFIXES = frozenset(
         *(".psd", ".qoi", ".tga"),
     }
 )
+_UNSUPPORTED_CLIP_SUFFIXES = frozenset(
+    {
+        *(".360", ".insv", ".osv", ".braw", ".crm", ".nev", ".r3d", ".csq", ".seq"),
+        *(".asf", ".dv", ".m2t", ".m2v", ".mjpeg", ".mjpg", ".ogv", ".vob", ".y4m"),
+    }
+)
+# An RTK drone's corrections belong to a whole flight, so they are no one photo's sidecars.
+_POSITION_LOG_SUFFIXES = frozenset({".mrk", ".nav", ".obs", ".rtk"})
+_MEDIA_SUFFIXES = PICTURE_SUFFIXES | VIDEO_SUFFIXES
 _CONVERT = "convert to JPEG, PNG or TIFF"
 _NAMES_SHOWN = 5
 
@@ -32,7 +41,7 @@ def refuse_unsupported_picture(path: Path) -> None:
 
 
 def warn_of_left_out(folder: Path) -> None:
-    """One line for each reason. Hidden files and non-pictures are not missed."""
+    """One line for each reason. Hidden files and files of other kinds are not missed."""
     found: dict[str, list[Path]] = defaultdict(list)
 
     def unreadable(error: OSError) -> None:
@@ -47,7 +56,11 @@ def warn_of_left_out(folder: Path) -> None:
                     found["linked folders (give each as the input)"].append(path)
             elif suffix in _UNSUPPORTED_SUFFIXES:
                 found[f"pictures in unsupported formats ({_CONVERT})"].append(path)
-            elif (suffix in PICTURE_SUFFIXES or not suffix) and not path.exists():
+            elif suffix in _UNSUPPORTED_CLIP_SUFFIXES:
+                found["clips in unsupported formats (convert to MP4)"].append(path)
+            elif suffix in _POSITION_LOG_SUFFIXES or path.name.upper().endswith("PPKRAW.BIN"):
+                found["a survey's position logs (copy them yourself)"].append(path)
+            elif (suffix in _MEDIA_SUFFIXES or not suffix) and not path.exists():
                 found["broken links"].append(path)
     for reason, paths in sorted(found.items()):
         names = [path.relative_to(folder).as_posix() for path in sorted(paths)[:_NAMES_SHOWN]]
