@@ -10,6 +10,7 @@ from pathlib import Path
 from damenet.configs.stream import StreamConfig
 from damenet.runtime.app.pipeline import Pipeline
 from damenet.runtime.app.signals import on_stop_signals
+from damenet.runtime.card.service import service_tags
 from damenet.runtime.card.sidecars import Sidecars, copy_sidecars
 from damenet.runtime.card.tags import tag_names, tag_words
 from damenet.runtime.card.tracks import describe_track
@@ -96,9 +97,9 @@ def _lost_in_segments(source: FileSource, sidecars: Sequence[Path]) -> list[str]
     """Segments hold only the pictures."""
     with open_container(source.path, source.name) as original:
         tracks = [describe_track(each) for each in original.streams if each.index != source.track]
-        tags = ["the chapters"] * bool(original.chapters()) + tag_words(
-            tag_names(original.metadata)
-        )
+        service = service_tags(source.path) if original.format.name == "mpegts" else {}
+        names = tag_names(original.metadata, service)
+        tags = ["the chapters"] * bool(original.chapters()) + tag_words(names)
     return [*tracks, *tags, *(sidecar.name for sidecar in sidecars)]
 
 

@@ -13,6 +13,7 @@ from damenet.runtime.card import tags
 from damenet.runtime.card.boxes import graft, read_boxes
 from damenet.runtime.card.copying import TrackCopier
 from damenet.runtime.card.pictures import PictureTrack
+from damenet.runtime.card.service import service_tags
 from damenet.runtime.card.tracks import add_tracks
 from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.places import Place, Places
@@ -143,6 +144,11 @@ class _File:
         copies, self._lost = add_tracks(original, main, output, self._boxes)
         self._tracks = {main: self._pictures.stream, **copies}
         tags.copy_tags(original, output)
+        service = service_tags(source.path) if original.format.name == "mpegts" else {}
+        if muxer == "mpegts":
+            output.metadata.update(service)
+        else:
+            self._lost += tags.tag_words(set(service))
         for track, copy in self._tracks.items():
             tags.copy_tags(track, copy)
             if muxer == "mpegts":  # receivers are set up to look for a PID

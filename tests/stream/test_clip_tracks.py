@@ -86,6 +86,16 @@ def test_what_a_container_cannot_hold_is_named_in_one_warning(stream, drone_clip
     assert packets(output, "a")[0] == pytest.approx(packets(drone_clip, "a")[0], abs=2e-3)
 
 
+@pytest.mark.parametrize(("source", "name"), [("in.ts", "Patrol 7"), ("in.m2ts", "Hélico Ж")])
+def test_a_service_name_is_kept_in_mpeg_ts_and_named_elsewhere(stream, source, name):
+    service = {"service_name": name, "service_provider": "Rescue"}
+    tags = [word for item in service.items() for word in ("-metadata", "=".join(item))]
+    ffmpeg(*PICTURES, "-c:v", "libx264", *tags, source)
+    assert restore(stream, source, "out.ts") == ""
+    assert ffprobe("out.ts", "-show_programs")["programs"][0]["tags"] == service
+    assert restore(stream, source, "out.mp4") == "the tags service_name, service_provider"
+
+
 def test_segments_name_all_that_they_lack(stream, drone_clip):
     lost = restore(stream, drone_clip, "out.mp4", "--segment-seconds", 1)
     assert all(words in lost for words in ("sound", "subtitles", "chapters", "location"))
