@@ -14,6 +14,7 @@ from damenet.runtime.app.signals import on_stop_signals
 from damenet.runtime.card.batch import Batch
 from damenet.runtime.card.clips import is_done, restore_clip
 from damenet.runtime.card.jobs import Jobs
+from damenet.runtime.card.progress import Progress
 from damenet.runtime.photo_files.left_out import refuse_unsupported_picture, warn_of_left_out
 from damenet.runtime.restorer import Restorer
 from damenet.runtime.sinks.plan import check_telemetry_path, plan_outputs, refuse_overlap
@@ -94,7 +95,8 @@ def _run_batch(config: StreamConfig, paths: list[Path], open_restorer: OpenResto
     with open_restorer() as restorer:
         folder = jobs.output.parent if one_photo else output
         make_folder(folder)  # a bad output fails once, and before any work
-        batch = Batch(config, restorer, jobs)
+        progress = None if one_photo else Progress(config, restorer, folder)
+        batch = Batch(config, restorer, jobs, progress)
         with on_stop_signals(batch.stop):
             batch.run(folder if config.survey and True in kinds else None)
     _report(batch.counts, output)

@@ -13,6 +13,7 @@ from damenet.configs.stream import StreamConfig
 from damenet.runtime.app.pipeline import Pipeline
 from damenet.runtime.card.clips import clip_writers, is_done, warn_of_losses
 from damenet.runtime.card.jobs import Job, Jobs
+from damenet.runtime.card.progress import Progress
 from damenet.runtime.card.sidecars import copy_sidecars
 from damenet.runtime.photo_files.left_out import refuse_unsupported_picture
 from damenet.runtime.restorer import Restorer, Result
@@ -36,13 +37,16 @@ class _Stopped(BaseException):
 
 
 class Batch:
-    def __init__(self, config: StreamConfig, restorer: Restorer, jobs: Jobs) -> None:
+    def __init__(
+        self, config: StreamConfig, restorer: Restorer, jobs: Jobs, progress: Progress | None = None
+    ) -> None:
         self.counts: Counter[str] = Counter()
         """How many were written, as "photo" and "clip", and how many "skipped" and "failed"."""
         self.first_failure: str | None = None
         """Logged, like the others, only once there is a second."""
         self.stopped = False
         self._config, self._restorer, self._jobs = config, restorer, jobs
+        self._progress = progress
         self._pipeline: Pipeline | None = None
         self._may_interrupt = False
         self._survey: Survey | None = None
@@ -72,9 +76,13 @@ class Batch:
                     self._restorer, photos, survey_folder, self._config.resume
                 )
                 self._may_interrupt = False
+            if self._progress:
+                self._progress.begin()
             bar = tqdm(total=total_bytes, unit="B", unit_scale=True, disable=one_photo or None)
             with bar, nullcontext() if bar.disable else logging_redirect_tqdm():
                 self._do_all(bar, files)
+            if self._progress and not self.stopped:
+                self._progress.end()
         except _Stopped:
             return
         finally:
@@ -99,7 +107,7 @@ class Batch:
         replaces = os.path.lexists(job.target)
         lost: list[str] = []
         try:
-            if self._config.resume and is_done(job.path, job.target):
+            if self._config.resume and self._is_done(job):
                 outcome, replaces = "skipped", False
             elif job.is_photo:
                 outcome = "photo"
@@ -117,6 +125,10 @@ class Batch:
 
         lost += copy_sidecars(job.sidecars, job.path, job.target, may_replace)
         warn_of_losses(job.path, job.target, lost)
+
+    def _is_done(self, job: Job) -> bool:
+        is_stale = self._progress and self._progress.is_stale(job.target)
+        return not is_stale and is_done(job.path, job.target)
 
     def _restore_photo(self, job: Job) -> None:
         index, self._photos = self._photos, self._photos + 1
@@ -182,6 +194,8 @@ class Batch:
         text = str(error) if isinstance(error, DamenetError | OSError) else repr(error)
         text = text if text.startswith(str(job.path)) else f"{job.path}: {text}"
         self.counts["failed"] += 1
+        if self._progress:
+            self._progress.failed(job.target)
         if self.counts["failed"] == 1:
             self.first_failure = text
             return

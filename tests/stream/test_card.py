@@ -5,7 +5,7 @@ from pathlib import Path
 
 import cv2
 import pytest
-from damenet.runtime.card import batch, jobs, pictures
+from damenet.runtime.card import batch, jobs, pictures, progress
 
 from damenet.core import files
 from tests.core.fakes import scene
@@ -26,6 +26,7 @@ def make(*names, first=0):
 
 def contents(folder):
     found = (path for path in Path(folder).rglob("*") if path.is_file())
+    found = (path for path in found if path.name != progress.RECORD_NAME)
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
 
 
@@ -173,6 +174,74 @@ def test_resume_skips_only_what_is_whole_and_up_to_date(stream):
     assert done == {"earlier", "changed.png", "new.png", "short.ts"}
     assert sorted(contents("out")) == sorted(contents("in"))
     assert "Skipped 1 file" in stream("--input", "in/a.mp4", "--output", "out/", "--resume").out
+
+
+def stop_at(name, patch):
+    def restore_or_stop(restorer, path, *rest):
+        if path.name == name:
+            signal.raise_signal(signal.SIGTERM)
+        restore_photo(restorer, path, *rest)
+
+    restore_photo = batch.restore_photo
+    patch.setattr(batch, "restore_photo", restore_or_stop)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [("--strength", 0.5), ("--factor", "haze=off"), ("--codec", "h265"), ("--protect", "0,0,8,8")],
+)
+def test_resuming_with_other_settings_is_refused_by_name(stream, monkeypatch, flags):
+    make("in/a.png", "in/b.png")
+    with monkeypatch.context() as patch:
+        stop_at("b.png", patch)
+        assert stream("--input", "in", "--output", "out").code == 1
+    run = stream("--input", "in", "--output", "out", "--resume", *flags)
+    assert (run.code, sorted(contents("out"))) == (1, ["a.png"])
+    assert f"begun with a different {flags[0]}:" in run.error
+    assert "Skipped 1 file" in stream("--input", "in", "--output", "out", "--resume").out
+    assert stream("--input", "in", "--output", "out", "--resume", *flags).code == 1
+    assert stream("--input", "in", "--output", "out", *flags).code == 0
+    assert sorted(path.name for path in Path("out").iterdir()) == ["a.png", "b.png"]
+
+
+@pytest.mark.parametrize("event", ["stopped", "failed"])
+def test_a_resumed_rerun_replaces_what_the_run_before_it_left(stream, monkeypatch, event):
+    make("in/a.png", "in/b.png")
+    assert stream("--input", "in", "--output", "out", "--bypass").code == 0
+    photo = Path("in/b.png").read_bytes()
+    with monkeypatch.context() as patch:
+        if event == "stopped":
+            stop_at("b.png", patch)
+        else:
+            Path("in/b.png").write_text("unreadable for now")
+        assert stream("--input", "in", "--output", "out").code == 1
+    Path("in/b.png").write_bytes(photo)
+    for path in ("in/b.png", "out/b.png"):
+        os.utime(path, (time.time() - 60,) * 2)
+    run = stream("--input", "in", "--output", "out", "--resume")
+    assert run.out == "Wrote 1 photo to out\nSkipped 1 file already in out\n"
+    assert contents("out")["b.png"] == contents("out")["a.png"] != photo
+
+
+def test_resuming_says_when_it_cannot_compare_the_settings(stream):
+    make("in/a.png")
+    assert stream("--input", "in", "--output", "out").code == 0
+    run = stream("--input", "in", "--output", "out", "--resume", "--strength", 0.5)
+    assert run.out == "Skipped 1 file already in out\n"
+    assert "no record of its settings" in run.log
+    Path("out", progress.RECORD_NAME).write_text("{")
+    assert "is damaged" in stream("--input", "in", "--output", "out", "--resume").error
+
+
+def test_clips_and_position_logs_that_are_left_out_are_named(stream):
+    make("in/a.png", "in/b.INSV", "in/c.LRF", "in/1_Timestamp.MRK", "in/1_PPKRAW.bin")
+    Path("in/gone.mp4").symlink_to("nowhere.mp4")
+    run = stream("--input", "in", "--output", "out")
+    assert [line.partition("left out ")[2] for line in run.log.splitlines()] == [
+        "a survey's position logs (copy them yourself), 2 in all: 1_PPKRAW.bin, 1_Timestamp.MRK",
+        "broken links, 1 in all: gone.mp4",
+        "clips in unsupported formats (convert to MP4), 1 in all: b.INSV",
+    ]
 
 
 def test_sigterm_while_a_photo_is_written_is_tidy(stream, monkeypatch):
