@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 from typing import NoReturn
 
 from damenet import __version__
+from damenet.core.memory import keep_frame_buffers
 from damenet.errors import DamenetError
 from damenet.runtime.app.console import unblocked_console
 
@@ -55,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_command(command: str, argv: Sequence[str] | None = None, prog: str | None = None) -> int:
     """Run `damenet.cli.<command>`, a module with `add_arguments(parser)` and `run(arguments)`."""
+    if command in _IN_FLIGHT:
+        keep_frame_buffers()
     with unblocked_console() if command in _IN_FLIGHT else nullcontext(), _logging_to_stderr():
         return _run(command, argv, prog)
 
