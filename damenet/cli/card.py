@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ from damenet.runtime.card.progress import Progress
 from damenet.runtime.photo_files.left_out import refuse_unsupported_picture, warn_of_left_out
 from damenet.runtime.restorer import Restorer
 from damenet.runtime.sinks.plan import check_telemetry_path, plan_outputs, refuse_overlap
+from damenet.runtime.sinks.telemetry import open_descriptor
 from damenet.runtime.sources.file import FileSource
 from damenet.runtime.writable import check_writable, make_folder
 
@@ -32,6 +34,7 @@ _FOR_PHOTOS = {
 }
 _FOR_ONE_CLIP = {"size", "raw_output", "link_kbps", "segment_seconds", "max_disk_gb"}
 _MEDIA_SUFFIXES = PICTURE_SUFFIXES | VIDEO_SUFFIXES
+_STANDARD_OUTPUT = 1
 
 
 def run(config: StreamConfig, open_restorer: OpenRestorer) -> int:
@@ -63,12 +66,12 @@ def _run_clip(config: StreamConfig, path: Path, open_restorer: OpenRestorer) -> 
         plan = plan_outputs(config, False, path)
         files = [each.path for each in plan.recordings + plan.raw_recordings if not each.segment_s]
         if config.resume and files and all(is_done(path, file) for file in files):
-            _report(Counter(skipped=1), files[0])
+            _report(config, Counter(skipped=1), files[0])
             return 0
         with open_restorer() as restorer:
             restore_clip(config, source, restorer, plan)
     for file in files:
-        print(f"Wrote {file}")
+        _say(config, f"Wrote {file}")
     return 0
 
 
@@ -99,7 +102,7 @@ def _run_batch(config: StreamConfig, paths: list[Path], open_restorer: OpenResto
         batch = Batch(config, restorer, jobs, progress)
         with on_stop_signals(batch.stop):
             batch.run(folder if config.survey and True in kinds else None)
-    _report(batch.counts, output)
+    _report(config, batch.counts, output)
     failed = batch.counts["failed"]
     if batch.stopped:
         if failed == 1:
@@ -160,11 +163,17 @@ def _warn_of_unused_flags(config: StreamConfig, has_photos: bool, has_clips: boo
         logger.warning("ignoring --survey: the input holds no photos")
 
 
-def _report(counts: Counter[str], output: Path) -> None:
+def _report(config: StreamConfig, counts: Counter[str], output: Path) -> None:
     def counted(number: int, noun: str) -> str:
         return f"{number} {noun}{'s' * (number != 1)}"
 
     if written := [counted(counts[kind], kind) for kind in ("clip", "photo") if counts[kind]]:
-        print(f"Wrote {' and '.join(written)} to {output}")
+        _say(config, f"Wrote {' and '.join(written)} to {output}")
     if counts["skipped"]:
-        print(f"Skipped {counted(counts['skipped'], 'file')} already in {output}")
+        _say(config, f"Skipped {counted(counts['skipped'], 'file')} already in {output}")
+
+
+def _say(config: StreamConfig, text: str) -> None:
+    """Keeps out of the telemetry, whose reader takes every line for JSON."""
+    is_shared = config.telemetry and open_descriptor(config.telemetry) == _STANDARD_OUTPUT
+    print(text, file=sys.stderr if is_shared else sys.stdout)

@@ -60,6 +60,8 @@ def warn_of_left_out(folder: Path) -> None:
                 found["clips in unsupported formats (convert to MP4)"].append(path)
             elif suffix in _POSITION_LOG_SUFFIXES or path.name.upper().endswith("PPKRAW.BIN"):
                 found["a survey's position logs (copy them yourself)"].append(path)
+            elif suffix == ".ovr":  # a copy would show the old picture when zoomed out
+                found["overview files (make new ones with gdaladdo)"].append(path)
             elif (suffix in _MEDIA_SUFFIXES or not suffix) and not path.exists():
                 found["broken links"].append(path)
     for reason, paths in sorted(found.items()):

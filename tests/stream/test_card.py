@@ -235,13 +235,23 @@ def test_resuming_says_when_it_cannot_compare_the_settings(stream):
 
 def test_clips_and_position_logs_that_are_left_out_are_named(stream):
     make("in/a.png", "in/b.INSV", "in/c.LRF", "in/1_Timestamp.MRK", "in/1_PPKRAW.bin")
+    make("in/a.png.ovr")
     Path("in/gone.mp4").symlink_to("nowhere.mp4")
     run = stream("--input", "in", "--output", "out")
     assert [line.partition("left out ")[2] for line in run.log.splitlines()] == [
         "a survey's position logs (copy them yourself), 2 in all: 1_PPKRAW.bin, 1_Timestamp.MRK",
         "broken links, 1 in all: gone.mp4",
         "clips in unsupported formats (convert to MP4), 1 in all: b.INSV",
+        "overview files (make new ones with gdaladdo), 1 in all: a.png.ovr",
     ]
+
+
+@pytest.mark.parametrize("source", ["in", "in/a.mp4"])
+def test_the_summary_keeps_out_of_telemetry_on_standard_output(stream, source):
+    make("in/a.mp4")
+    run = stream("--input", source, "--output", "out/", "--telemetry", "/dev/stdout")
+    assert (run.code, run.out) == (0, "")
+    assert "Wrote " in run.error
 
 
 def test_sigterm_while_a_photo_is_written_is_tidy(stream, monkeypatch):
