@@ -34,7 +34,8 @@ class Progress:
         """Refuses to resume with other settings. Writes nothing."""
         self._path = folder / RECORD_NAME
         manifest = restorer.backend.manifest.model_dump_json()
-        settings = config.model_dump(mode="json", include=_COMPARED) | {
+        settings: dict[str, JsonValue] = {
+            **config.model_dump(mode="json", include=_COMPARED),
             "model": hashlib.sha256(manifest.encode()).hexdigest()[:12],
             "factor": dict(restorer.factors),
         }
