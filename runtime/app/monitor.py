@@ -73,7 +73,7 @@ class Monitor:
             self.tally.add_outage(waited_s)
         else:
             duration_s = now_s - last_s
-        self._pace.add(now_s, result.dropped, self._restorer.min_fps)
+        self._pace.add(now_s, result.dropped, self._restorer.min_fps, result.latency_ms / 1000)
         self.tally.add(result, duration_s)
         self._last, self._in_hand = (result, now_s), False
 

@@ -107,7 +107,7 @@ class Status:
                 found.append(Problem("a protected region covers nothing", detail, "warning"))
         forced = [factor for factor in SPATIAL_FACTORS if controls["factor"][factor] == "on"]
         if forced and controls["tier"] == "tone":
-            detail = f"the tone tier cannot remove {' or '.join(forced)}: set the tier to auto"
+            detail = f"the tone tier cannot remove {' or '.join(forced)}, so set the tier to auto"
             found.append(Problem("a factor is on but not removed", detail, "warning"))
         return found
 

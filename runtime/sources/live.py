@@ -32,6 +32,8 @@ _ARGUS_REST_S = 3.0
 _WATCH_S = 0.2
 _MOST_HELD_PICTURES = 300
 _MOST_SDP_BYTES = 16384  # what FFmpeg reads
+# Bare RTP says nothing of itself, so a file that describes it wrongly looks just like silence.
+_NO_FRAMES = {"sdp": "no frames: check its port, its codec and any sprop-parameter-sets"}
 
 
 class LiveSource(Source):
@@ -124,7 +126,7 @@ class _Feed:
                     "check the pipeline and its plugins with gst-launch-1.0"
                 )
             elif failures:
-                cause = self._process.cause or "no frames"
+                cause = self._process.cause or _NO_FRAMES.get(self._address.kind, "no frames")
                 self._report(f"cannot open {self._address.name} ({cause}); still trying")
             if not alive:
                 self._process.close()

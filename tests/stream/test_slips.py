@@ -7,8 +7,9 @@ import pytest
 from damenet.configs.stream import StreamConfig
 from damenet.runtime.app.pipeline import Pipeline
 from damenet.runtime.sinks.plan import plan_outputs
+from damenet.runtime.sources.process import CaptureProcess
 
-from damenet import DamenetError, Restorer
+from damenet import DamenetError, Restorer, open_source
 from tests.stream.rig import PretendCamera, free_port, wait_until
 
 
@@ -87,3 +88,11 @@ def test_a_run_that_never_had_a_frame_says_so_at_its_end(plan, backend, caplog):
 
     Pipeline(StreamConfig(), Silent(), Restorer(backend=backend), plan()).run()
     assert "no frame of" in caplog.messages[-1]
+
+
+def test_a_silent_sdp_file_says_what_to_check(tmp_path, monkeypatch):
+    monkeypatch.setattr(CaptureProcess, "connect", lambda *_: None)
+    monkeypatch.setattr(CaptureProcess, "receive", lambda _: {"event": "ended", "cause": ""})
+    (tmp_path / "a.sdp").write_text("c=IN IP4 127.0.0.1\nm=video 5600 RTP/AVP 96\n")
+    with open_source(tmp_path / "a.sdp") as source:
+        wait_until(lambda: "check its port, its codec" in (source.problem or ""))

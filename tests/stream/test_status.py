@@ -233,3 +233,11 @@ def test_a_second_link_that_goes_down_is_logged_like_the_first(flight, caplog):
         outputs.append(OutputState(name, "link", "unreachable", "refused", None, 0))
         journal.report(flight.fly(3))
         assert f"{name}: refused" in caplog.messages[-1]
+
+
+def test_a_slow_first_frame_does_not_make_the_camera_look_fast(flight):
+    first = result_of(numbered_frame(0))
+    for now_s, latency_ms, dropped in [(1.0, 1000, 0), (1.02, 20, 9)]:
+        flight.now_s = now_s
+        flight.monitor.update(replace(first, latency_ms=latency_ms, dropped=dropped))
+    assert flight.monitor.status().source_fps == pytest.approx(10)
