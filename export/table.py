@@ -14,7 +14,7 @@ from damenet.core.curve import MAP_PLANE, TABLE_SHAPE, TOP
 _LUMA = [0.114, 0.587, 0.299]
 _FROM_CHROMA = [[0, 1.772], [-0.714, -0.344], [1.402, 0]]  # Cr and Cb, to BGR
 _, _ROWS, _COLUMNS = TABLE_SHAPE
-_STEPS = 128  # between two columns: the nearest is then a hundredth of a level from the true value
+_STEPS = 128  # between two columns
 
 
 def _mixed(weights: list[list[float]], x: Tensor) -> Tensor:
@@ -49,7 +49,8 @@ def gathered(x: Tensor, tone: Tensor, window: Tensor, added: float) -> Tensor:
     rows = F.interpolate(rows, x.shape[2:], mode="bilinear")
     row = rows.floor()
     column = (grey * ((length - 0.1) ** 2 / 255)).sqrt()
-    places, share = (column + row * length).long().flatten(1), (rows - row).flatten(1)
+    step = column.floor()
+    places, share = (step + row * length).long().flatten(1), (rows - row).flatten(1)
     between = (torch.arange(_STEPS) + 0.5) / _STEPS
 
     def at_places(knots: Tensor) -> Tensor:
@@ -60,7 +61,10 @@ def gathered(x: Tensor, tone: Tensor, window: Tensor, added: float) -> Tensor:
         return (at_places(table[:-1]) + at_places(table[1:] - table[:-1]) * share).view_as(grey)
 
     lit, gain, red, blue = tone[0, :MAP_PLANE]
-    under = looked_up(255 * lit - 1)
+    # Luma alone is steep enough for the way to the nearest step to matter.
+    slopes = (lit[:-1, 1:] - lit[:-1, :-1] + lit[1:, 1:] - lit[1:, :-1]) * (255 / 2 / _STEPS)
+    slope = (slopes[:, :, None] * torch.ones(_STEPS)).reshape(1, -1).gather(1, places)
+    under = looked_up(255 * lit - 1) + slope.view_as(grey) * (column - step - 0.5)
     tint = _mixed(_FROM_CHROMA, torch.cat([looked_up(255 * red), looked_up(255 * blue)], 1))
     return tint + (under + (1 + added)) + _colour(x, grey, under, looked_up(gain))
 
