@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from damenet.runtime.backends.base import Backend
-from damenet.runtime.restorer import Restorer, Result
 
 from damenet.core.frames import Frame
 from damenet.errors import DamenetError
 from damenet.mdur.clips import benchmark_clip
 from damenet.mdur.tasks import FACTORS, Task
+from damenet.runtime.backends.base import Backend
+from damenet.runtime.restorer import Restorer, Result
 
 _FPS = 30
 _SWAY_PX = 12

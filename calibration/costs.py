@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-from damenet.calibration.editing import with_nodes
 
 from damenet.bundle.tensors import side_at
+from damenet.calibration.editing import with_nodes
 
 _VIEWS = {"Constant", "Flatten", "Identity", "Reshape", "Shape", "Squeeze", "Unsqueeze"}
 _QDQ = {"QuantizeLinear", "DequantizeLinear"}

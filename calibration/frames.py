@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from damenet.calibration.clips import Clip, degraded, swaying
-from damenet.runtime.model import Model
 from tqdm import tqdm
 
+from damenet.calibration.clips import Clip, degraded, swaying
 from damenet.core.frames import Frame
 from damenet.core.photos import find_photos
 from damenet.core.views import random_window
 from damenet.mdur.degrade import degrade
 from damenet.mdur.tasks import CLEAN, FACTORS, GLOBAL_FACTORS, TASKS, Task
+from damenet.runtime.model import Model
 
 log = logging.getLogger(__name__)
 

@@ -8,15 +8,15 @@ from functools import cached_property
 
 import numpy as np
 import onnx
+
+from damenet.bundle.manifest import Manifest, Network
 from damenet.calibration.frames import Sample, probes
 from damenet.calibration.qdq import Layers, insert_qdq
 from damenet.calibration.trial import TrialBackend
-from damenet.runtime.model import Model
-
-from damenet.bundle.manifest import Manifest, Network
 from damenet.core.frames import Floats, Frame
 from damenet.mdur.metrics import psnr
 from damenet.mdur.tasks import FACTORS, Task, task_mask
+from damenet.runtime.model import Model
 
 log = logging.getLogger(__name__)
 

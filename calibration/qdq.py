@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from damenet.calibration.editing import with_nodes
 from onnx import helper, numpy_helper
 
+from damenet.calibration.editing import with_nodes
 from damenet.core.frames import Floats
 
 LEVELS = 127

@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
+from tqdm import tqdm
+
+from damenet.bundle.manifest import Manifest, Network
 from damenet.calibration.clips import Clip, played
 from damenet.calibration.editing import computed_from, picture_tensors, with_nodes
 from damenet.calibration.qdq import LEVELS, Int8Layer, Layers
 from damenet.calibration.trial import TrialBackend
+from damenet.core.frames import Floats, Frame
 from damenet.runtime.backends.base import Tensors
 from damenet.runtime.model import Model
-from tqdm import tqdm
-
-from damenet.bundle.manifest import Manifest, Network
-from damenet.core.frames import Floats, Frame
 
 _VALUES_PER_FRAME = 4096
 

@@ -4,15 +4,15 @@ import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
+from tqdm import tqdm
+
+from damenet.bundle.manifest import Network
 from damenet.calibration.costs import graph_costs
 from damenet.calibration.frames import FRAME_HW, CalibrationSet, probes
 from damenet.calibration.harm import Loss, Masters, PerceiverHarm, RestorerHarm
 from damenet.calibration.qdq import Layers
 from damenet.calibration.ranges import measure_ranges
 from damenet.calibration.video_harm import VideoHarm
-from tqdm import tqdm
-
-from damenet.bundle.manifest import Network
 from damenet.errors import DamenetError
 
 log = logging.getLogger(__name__)

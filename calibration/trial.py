@@ -4,10 +4,10 @@ import copy
 from collections.abc import Callable, Mapping
 
 import onnx
-from damenet.runtime.backends.base import Backend, Tensors
-from damenet.runtime.backends.jetson import import_onnxruntime
 
 from damenet.bundle.manifest import Manifest, Network
+from damenet.runtime.backends.base import Backend, Tensors
+from damenet.runtime.backends.jetson import import_onnxruntime
 
 
 class TrialBackend(Backend):

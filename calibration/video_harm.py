@@ -3,14 +3,14 @@
 import logging
 
 import numpy as np
+
 from damenet.calibration.clips import Clip, played
 from damenet.calibration.frames import probes
 from damenet.calibration.harm import Loss, Masters, tallest_step
 from damenet.calibration.qdq import Layers, insert_qdq
-from damenet.runtime.backends.base import Backend
-
 from damenet.core.frames import Frame
 from damenet.mdur.metrics import psnr
+from damenet.runtime.backends.base import Backend
 
 log = logging.getLogger(__name__)
 

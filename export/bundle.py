@@ -7,7 +7,11 @@ from pathlib import Path
 
 import onnx
 import torch
+
+from damenet.bundle.manifest import Graphs, Manifest, Network, SizeRule, Views, describe_file
+from damenet.bundle.tensors import describe_tensors
 from damenet.calibration.editing import with_nodes
+from damenet.core.factors import FACTORS
 from damenet.export.fft import video_without_fft, without_fft
 from damenet.export.graphs import SIDES, Graph, curve_of, graphs_of, size_rule
 from damenet.export.splitting import split_condition
@@ -15,10 +19,6 @@ from damenet.export.tuning import tuned
 from damenet.export.warp import warp_graph
 from damenet.runtime.backends.jetson import import_onnxruntime
 from damenet.train.checkpoint import Checkpoint
-
-from damenet.bundle.manifest import Graphs, Manifest, Network, SizeRule, Views, describe_file
-from damenet.bundle.tensors import describe_tensors
-from damenet.core.factors import FACTORS
 
 OPSET = 19
 

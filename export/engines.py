@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from damenet.runtime.backends import jetson, nvidia
 from tqdm import tqdm
 
 from damenet.bundle.manifest import (
@@ -18,6 +17,7 @@ from damenet.bundle.manifest import (
 )
 from damenet.core.files import replacing
 from damenet.errors import DamenetError
+from damenet.runtime.backends import jetson, nvidia
 
 TIMING_CACHE_NAME = "timing.cache"
 

@@ -5,13 +5,14 @@ import math
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from damenet.configs.training import RestorerConfig
 from damenet.train.models.cdmm import CDMM
 from damenet.train.models.edge.spectrum import RADIUS
 from damenet.train.models.edge.video import VideoCDMM
 from damenet.train.models.frequency import MASKS, FrequencyBranch, SpectralMasks
 from damenet.train.models.tensors import per_channel, spatial_mean
-from torch import Tensor, nn
 
 VIDEO_BLOCK_STEP = 16
 """How many pixels of the frame lie along one cell of the video restorer's block."""

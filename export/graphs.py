@@ -5,7 +5,14 @@ import math
 from typing import Literal
 
 import torch
+from torch import Tensor, nn
+
+from damenet.bundle.manifest import Network, SizeRule
 from damenet.configs.training import TrainConfig
+from damenet.core.curve import TABLE_SHAPE
+from damenet.core.factors import FACTORS
+from damenet.core.motion import FLOW_STEP
+from damenet.core.planes import LUMA_PLANES
 from damenet.export import photo
 from damenet.export.fft import VIDEO_BLOCK_STEP
 from damenet.export.table import sampled
@@ -18,13 +25,6 @@ from damenet.train.models.edge.video import SIZE_MULTIPLE, moved, thumbnail_leve
 from damenet.train.models.fdpm import FDPM
 from damenet.train.models.tensors import from_frames, spatial_mean, to_frames
 from damenet.train.models.tokens import Condition
-from torch import Tensor, nn
-
-from damenet.bundle.manifest import Network, SizeRule
-from damenet.core.curve import TABLE_SHAPE
-from damenet.core.factors import FACTORS
-from damenet.core.motion import FLOW_STEP
-from damenet.core.planes import LUMA_PLANES
 
 _FRAME = {1: "height", 2: "width"}
 _PLANES = {2: "height/2", 3: "width/2"}

@@ -7,10 +7,10 @@ all that leads up to them: FP16 cannot hold an index, and is a third of a pixel 
 
 import numpy as np
 import onnx
-from damenet.calibration.editing import computed_from, needed_for, picture_tensors, with_nodes
 from onnx import TensorProto, helper, numpy_helper
 
 from damenet.bundle.tensors import VECTORS, Specs
+from damenet.calibration.editing import computed_from, needed_for, picture_tensors, with_nodes
 
 _HALF_MAX = float(np.finfo(np.float16).max)
 

@@ -8,13 +8,14 @@ import copy
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from damenet.configs.training import TrainConfig
 from damenet.export.table import gathered
 from damenet.train.models.cdmm import CDMM
 from damenet.train.models.edge.spectrum import RADIUS
 from damenet.train.models.tensors import MID_GREY
 from damenet.train.models.tokens import Condition
-from torch import Tensor, nn
 
 _MIDDLE = 255 * MID_GREY
 _RESIDUALS = 12  # three colours for each pixel of a 2x2 cell

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from damenet.bundle.manifest import Manifest, Precision, load_manifest
 from damenet.export.engines import build_engines
 from damenet.export.precision import LOSS_BUDGET_DB, convert_bundle
 from damenet.export.staging import staged_bundle
-
-from damenet.bundle.manifest import Manifest, Precision, load_manifest
 from damenet.weights import SHIPPED_BUNDLE
 
 

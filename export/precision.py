@@ -6,13 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from damenet.calibration.editing import picture_tensors
-from damenet.calibration.frames import pick_frames
-from damenet.calibration.harm import Masters
-from damenet.calibration.qdq import insert_qdq
-from damenet.calibration.sensitivity import Int8Plan, plan_int8
-from damenet.calibration.thresholds import fit_thresholds
-from damenet.export.half import to_half
 
 from damenet.bundle.manifest import (
     Manifest,
@@ -23,7 +16,14 @@ from damenet.bundle.manifest import (
     verified_path,
 )
 from damenet.bundle.tensors import describe_tensors, require_agreement
+from damenet.calibration.editing import picture_tensors
+from damenet.calibration.frames import pick_frames
+from damenet.calibration.harm import Masters
+from damenet.calibration.qdq import insert_qdq
+from damenet.calibration.sensitivity import Int8Plan, plan_int8
+from damenet.calibration.thresholds import fit_thresholds
 from damenet.errors import DamenetError
+from damenet.export.half import to_half
 from damenet.mdur.tasks import task_mask
 
 log = logging.getLogger(__name__)

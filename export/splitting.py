@@ -10,11 +10,11 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 import onnx.compose
-from damenet.calibration.editing import computed_from, constant, with_nodes
 from onnx import TensorProto, helper
 
 from damenet.bundle.manifest import CONDITION_INPUTS, Network
 from damenet.bundle.tensors import VECTORS
+from damenet.calibration.editing import computed_from, constant, with_nodes
 
 Models = dict[Network, onnx.ModelProto]
 

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from damenet.export.engines import TIMING_CACHE_NAME
-
 from damenet.bundle.manifest import MANIFEST_NAME, NETWORKS, load_manifest, set_aside
 from damenet.errors import DamenetError
+from damenet.export.engines import TIMING_CACHE_NAME
 
 _EXPORTED = re.compile(
     r"(perceiver|condition|tone|restorer|sharpen|video|warp)\.((fp32|fp16|int8)\.onnx|engine)"

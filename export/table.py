@@ -6,10 +6,10 @@ with `GridSample`. ONNX Runtime is slow at that, so the photo tier, which a CPU 
 
 import torch
 import torch.nn.functional as F
-from damenet.train.models.base import window_weights
 from torch import Tensor
 
 from damenet.core.curve import MAP_PLANE, TABLE_SHAPE, TOP
+from damenet.train.models.base import window_weights
 
 _LUMA = [0.114, 0.587, 0.299]
 _FROM_CHROMA = [[0, 1.772], [-0.714, -0.344], [1.402, 0]]  # Cr and Cb, to BGR

@@ -1,14 +1,14 @@
 """A checkpoint behind the backend interface: PyTorch eager with `torch.fft`, the reference."""
 
 import torch
+
+from damenet.bundle.manifest import NETWORKS, GraphFile, Graphs, Network
+from damenet.bundle.tensors import Specs, TensorSpec, role_of
 from damenet.export.bundle import describe_checkpoint
 from damenet.export.graphs import SIDES, Graph, graphs_of, size_rule
 from damenet.runtime.backends.base import Backend, Tensors
 from damenet.runtime.backends.one_graph import run_as_one_graph, skips_condition
 from damenet.train.checkpoint import Checkpoint
-
-from damenet.bundle.manifest import NETWORKS, GraphFile, Graphs, Network
-from damenet.bundle.tensors import Specs, TensorSpec, role_of
 
 
 class TorchBackend(Backend):

@@ -2,8 +2,9 @@
 
 import numpy as np
 import onnx
-from damenet.calibration.editing import constant, with_nodes
 from onnx import NodeProto, helper
+
+from damenet.calibration.editing import constant, with_nodes
 
 
 def tuned(source: onnx.ModelProto) -> onnx.ModelProto:

@@ -6,12 +6,12 @@ change is small, so it rounds as it would in FP32, and adding it to whole levels
 
 import torch
 import torch.nn.functional as F
-from damenet.train.models.edge.video import VideoCDMM
-from damenet.train.models.tensors import MID_GREY, per_channel
-from damenet.train.models.tokens import Condition
 from torch import Tensor
 
 from damenet.core.factors import FACTORS
+from damenet.train.models.edge.video import VideoCDMM
+from damenet.train.models.tensors import MID_GREY, per_channel
+from damenet.train.models.tokens import Condition
 
 _NOISE = FACTORS.index("noise")
 

@@ -4,13 +4,6 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
-from damenet.runtime.backends.base import Backend, Tensors
-from damenet.runtime.capture import check_frame
-from damenet.runtime.hiding import Hidden, blanked, clear_crops, filled
-from damenet.runtime.letterbox import NO_BARS, Bars, find_bars
-from damenet.runtime.power_curve import apply_power_curve
-from damenet.runtime.screens import is_scene
-from damenet.runtime.tiling import Tile, cut_tile, map_tiles, tile_size
 
 from damenet.bundle.manifest import Network, Views
 from damenet.core import views
@@ -18,6 +11,13 @@ from damenet.core.curve import apply_table
 from damenet.core.factors import FACTORS, GLOBAL_FACTORS
 from damenet.core.frames import Floats, Frame
 from damenet.errors import DamenetError
+from damenet.runtime.backends.base import Backend, Tensors
+from damenet.runtime.capture import check_frame
+from damenet.runtime.hiding import Hidden, blanked, clear_crops, filled
+from damenet.runtime.letterbox import NO_BARS, Bars, find_bars
+from damenet.runtime.power_curve import apply_power_curve
+from damenet.runtime.screens import is_scene
+from damenet.runtime.tiling import Tile, cut_tile, map_tiles, tile_size
 
 Tier = Literal["tone", "video", "photo"]
 TierChoice = Literal["auto", "tone", "video", "photo"]

@@ -8,6 +8,10 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, cast
 
+from numpy.typing import NDArray
+
+from damenet.core.factors import FACTORS
+from damenet.core.frames import Floats, Frame
 from damenet.runtime.backends.base import Backend
 from damenet.runtime.backends.choose import BackendName, open_backend
 from damenet.runtime.capture import Capture, check_frame
@@ -18,10 +22,6 @@ from damenet.runtime.session.picture import Decision
 from damenet.runtime.session.result import Mode, Result
 from damenet.runtime.session.session import Session
 from damenet.runtime.watchdog import FILE_PATIENCE, LIVE_PATIENCE
-from numpy.typing import NDArray
-
-from damenet.core.factors import FACTORS
-from damenet.core.frames import Floats, Frame
 from damenet.weights import SHIPPED_BUNDLE
 
 __all__ = ["Decision", "Mode", "Restorer", "Result", "Session"]

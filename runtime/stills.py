@@ -9,13 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from damenet.runtime.photo_files.left_out import refuse_unsupported_picture, warn_of_left_out
-from damenet.runtime.photo_files.measurements import MeasurementError
-from damenet.runtime.photo_files.reading import PhotoFile, read_photo
-from damenet.runtime.photo_files.writing import encode_photo
-from damenet.runtime.restorer import Restorer, Result
-from damenet.runtime.survey import Survey, plan_survey
-from damenet.runtime.writable import make_folder
 from PIL import Image
 from tqdm import tqdm
 
@@ -23,6 +16,13 @@ import damenet
 from damenet.core.files import replacing
 from damenet.core.photos import PICTURE_SUFFIXES, find_photos
 from damenet.errors import DamenetError
+from damenet.runtime.photo_files.left_out import refuse_unsupported_picture, warn_of_left_out
+from damenet.runtime.photo_files.measurements import MeasurementError
+from damenet.runtime.photo_files.reading import PhotoFile, read_photo
+from damenet.runtime.photo_files.writing import encode_photo
+from damenet.runtime.restorer import Restorer, Result
+from damenet.runtime.survey import Survey, plan_survey
+from damenet.runtime.writable import make_folder
 
 logger = logging.getLogger(__name__)
 

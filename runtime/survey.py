@@ -12,9 +12,6 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from damenet.runtime.photo_files.reading import read_photo
-from damenet.runtime.restorer import Decision, Restorer
-from damenet.runtime.writable import make_folder
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 from tqdm import tqdm
 
@@ -22,6 +19,9 @@ from damenet.core.factors import FACTORS
 from damenet.core.files import replacing
 from damenet.core.frames import Floats
 from damenet.errors import DamenetError
+from damenet.runtime.photo_files.reading import read_photo
+from damenet.runtime.restorer import Decision, Restorer
+from damenet.runtime.writable import make_folder
 
 logger = logging.getLogger(__name__)
 

@@ -9,11 +9,10 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from damenet.runtime.backends.base import Backend, Resident, Tensors
-from damenet.runtime.backends.worker import Worker
-
 from damenet.bundle.manifest import Network
 from damenet.errors import DamenetError
+from damenet.runtime.backends.base import Backend, Resident, Tensors
+from damenet.runtime.backends.worker import Worker
 
 
 class Patience(NamedTuple):

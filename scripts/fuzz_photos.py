@@ -22,13 +22,13 @@ from typing import Any
 import cv2
 import numpy as np
 import tifffile
+from PIL import ExifTags, Image, PngImagePlugin
+
+from damenet.errors import DamenetError
 from damenet.runtime.photo_files.reading import PhotoFile, opened, read_photo
 from damenet.runtime.photo_files.tiff_pages import all_pages, bands, opened_tiff
 from damenet.runtime.photo_files.tiff_writing import PIXEL_TAGS
 from damenet.runtime.photo_files.writing import encode_photo
-from PIL import ExifTags, Image, PngImagePlugin
-
-from damenet.errors import DamenetError
 
 MARK = "Restored by the fuzzer"
 HANG_CPU_S = 20

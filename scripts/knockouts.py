@@ -6,19 +6,19 @@ from pathlib import Path
 from statistics import fmean
 
 import torch
-from damenet.export.torch_backend import TorchBackend
-from damenet.train.checkpoint import Checkpoint, load_checkpoint
-from damenet.train.models.attention import WindowAttention
-from damenet.train.models.edge.video import SpatialExperts
-from damenet.train.models.frequency import FrequencyBranch
-from damenet.train.models.moe import DecoupledMoE
 
 from damenet import Restorer
 from damenet.core.factors import FACTORS, SPATIAL_FACTORS
 from damenet.core.frames import Frame
 from damenet.core.video import read_frames
+from damenet.export.torch_backend import TorchBackend
 from damenet.mdur.clips import benchmark_clip
 from damenet.mdur.metrics import psnr
+from damenet.train.checkpoint import Checkpoint, load_checkpoint
+from damenet.train.models.attention import WindowAttention
+from damenet.train.models.edge.video import SpatialExperts
+from damenet.train.models.frequency import FrequencyBranch
+from damenet.train.models.moe import DecoupledMoE
 from damenet.weights import SHIPPED_CHECKPOINT
 
 PARTS = ("experts", "attention", "frequency")

@@ -12,12 +12,12 @@ from itertools import pairwise
 
 import cv2
 import numpy as np
-from damenet.runtime.app.demo.flight import SHIPPED_PHOTO
 
 from damenet.core.frames import Frame
 from damenet.evaluation.speed.delay import WARM_UP_S, pan, run_live
 from damenet.evaluation.speed.loopback import numbered
 from damenet.mdur.degrade import degrade
+from damenet.runtime.app.demo.flight import SHIPPED_PHOTO
 
 _LEAST_FPS = 20
 _LEAST_LIFT = 1.5

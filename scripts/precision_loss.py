@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from tqdm import tqdm
 
 from damenet import DamenetError, Restorer
@@ -15,6 +14,7 @@ from damenet.evaluation.quality.samples import evenly_spread
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.metrics import psnr
 from damenet.mdur.tasks import SEEN, UNSEEN, task_name
+from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 
 
 def main(argv: Sequence[str] | None = None) -> None:

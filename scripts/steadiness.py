@@ -13,7 +13,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-from damenet.runtime.capture import Capture
 from tqdm import tqdm
 
 from damenet import DamenetError, Restorer
@@ -25,6 +24,7 @@ from damenet.evaluation.tables import text_table
 from damenet.mdur.degrade import degrade
 from damenet.mdur.metrics import luma, psnr
 from damenet.mdur.tasks import Task, task_name
+from damenet.runtime.capture import Capture
 
 FORMAT_VERSION = 1
 ALLOWANCE_LEVELS = 0.5

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from damenet.configs.training import TrainConfig
-from damenet.train.models.damenet import DameNet
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 from damenet.bundle.manifest import TrainingRecord
+from damenet.configs.training import TrainConfig
 from damenet.core.files import replacing
 from damenet.core.settings import parse_json, validated
 from damenet.errors import DamenetError
+from damenet.train.models.damenet import DameNet
 
 log = logging.getLogger(__name__)
 

@@ -2,8 +2,9 @@
 
 import torch
 import torch.nn.functional as F
-from damenet.train.models.tensors import luma
 from torch import Tensor
+
+from damenet.train.models.tensors import luma
 
 TEMPERATURE = 0.07
 ALPHA = 2.0

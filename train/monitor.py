@@ -4,12 +4,13 @@ from pathlib import Path
 
 import torch
 from accelerate import Accelerator
-from damenet.train.data.material import Material
-from damenet.train.models.damenet import DameNet
-from damenet.train.stages.objective import Objective
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
+
+from damenet.train.data.material import Material
+from damenet.train.models.damenet import DameNet
+from damenet.train.stages.objective import Objective
 
 _VALIDATION_BATCHES = 12
 _LOG_STEPS = 10

@@ -3,8 +3,9 @@
 from typing import Any
 
 import torch
-from damenet.configs.training import StageConfig
 from torch import Tensor, nn
+
+from damenet.configs.training import StageConfig
 
 _MOMENTUM = 0.95
 

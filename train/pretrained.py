@@ -1,12 +1,12 @@
 """Start a new model: encode the prompts, and load CLIP where the profile uses it."""
 
 import torch
-from damenet.configs.training import TrainConfig
-from damenet.train.models.damenet import DameNet
 from torch import Tensor
 
+from damenet.configs.training import TrainConfig
 from damenet.errors import DamenetError
 from damenet.mdur.tasks import MIXES, task_prompt
+from damenet.train.models.damenet import DameNet
 
 
 def new_model(config: TrainConfig) -> DameNet:

@@ -11,7 +11,9 @@ import torch
 import yaml
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import set_seed
+
 from damenet.configs.training import TrainConfig
+from damenet.errors import DamenetError
 from damenet.train.checkpoint import Checkpoint
 from damenet.train.data.material import Material
 from damenet.train.models.damenet import DameNet
@@ -22,8 +24,6 @@ from damenet.train.stages.order import OBJECTIVES, stage_names
 from damenet.train.stages.restorer import RestorerObjective
 from damenet.train.start import starting_state
 from damenet.train.state import FINISHED, RunState
-
-from damenet.errors import DamenetError
 
 log = logging.getLogger(__name__)
 

@@ -4,14 +4,14 @@ import logging
 from pathlib import Path
 
 import torch.nn.functional as F
+from torch import Tensor
+
 from damenet.configs.training import PARTS, TrainConfig
+from damenet.errors import DamenetError
 from damenet.train.checkpoint import CHECKPOINT_NAME, Checkpoint, load_checkpoint
 from damenet.train.models.damenet import DameNet
 from damenet.train.pretrained import new_model
 from damenet.train.state import STATE_NAME, RunState
-from torch import Tensor
-
-from damenet.errors import DamenetError
 
 log = logging.getLogger(__name__)
 

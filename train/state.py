@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torch import Tensor
+
 from damenet.train.checkpoint import CHECKPOINT_NAME, Checkpoint, read_tensors, write_tensors
 from damenet.train.stages.order import stage_names
-from torch import Tensor
 
 STATE_NAME = "resume.safetensors"
 FINISHED = "finished"

@@ -6,11 +6,10 @@ from threading import Lock
 from typing import Any
 
 from damenet.configs.stream import ControlConfig
-from damenet.runtime.app.stand_in import AnyRestorer, AnyRestorerT
-
 from damenet.core.factors import FACTORS
 from damenet.core.settings import validated
 from damenet.errors import DamenetError
+from damenet.runtime.app.stand_in import AnyRestorer, AnyRestorerT
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,11 @@ from contextlib import ExitStack, closing
 from itertools import islice
 from threading import Event, Thread
 
+from tqdm import tqdm
+
 from damenet.configs.stream import StreamConfig
+from damenet.core.frames import Frame
+from damenet.errors import DamenetError
 from damenet.runtime.app.journal import Journal
 from damenet.runtime.app.monitor import Monitor
 from damenet.runtime.app.stand_in import AnyRestorer, StandIn
@@ -21,10 +25,6 @@ from damenet.runtime.sinks.overlay import VIEWS
 from damenet.runtime.sinks.plan import Plan
 from damenet.runtime.sinks.window import Window
 from damenet.runtime.sources import Source
-from tqdm import tqdm
-
-from damenet.core.frames import Frame
-from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
 

@@ -4,11 +4,10 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
-from damenet.runtime.capture import Capture
-from damenet.runtime.restorer import Restorer, Result
-
 from damenet.core.factors import FACTORS
 from damenet.errors import DamenetError
+from damenet.runtime.capture import Capture
+from damenet.runtime.restorer import Restorer, Result
 
 logger = logging.getLogger(__name__)
 

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from damenet.core.factors import SPATIAL_FACTORS
 from damenet.runtime.app.tally import has_fallen_back
 from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.outputs import OutputState
 from damenet.runtime.sinks.telemetry import describe
-
-from damenet.core.factors import SPATIAL_FACTORS
 
 State = Literal["restored", "clean", "bypass", "fault", "lost", "stalled"]
 RecordingState = Literal["recording", "waiting", "failed", "off"]

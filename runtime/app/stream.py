@@ -9,6 +9,7 @@ from threading import Thread
 from typing import Any
 
 from damenet.configs.stream import StreamConfig, load_stream_config
+from damenet.errors import DamenetError
 from damenet.runtime.app.controls import apply_controls
 from damenet.runtime.app.handoff import Handoff
 from damenet.runtime.app.pipeline import Pipeline
@@ -16,8 +17,6 @@ from damenet.runtime.app.stand_in import or_stand_in
 from damenet.runtime.restorer import Restorer, Result
 from damenet.runtime.sinks.plan import plan_outputs, refuse_overlap
 from damenet.runtime.sources import open_source
-
-from damenet.errors import DamenetError
 
 _POLL_S = 0.02
 _COMMAND_ONLY = ("demo", "window", "survey", "resume")

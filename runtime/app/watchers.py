@@ -6,15 +6,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from damenet.configs.stream import StreamConfig
+from damenet.core.frames import Frame
+from damenet.errors import DamenetError
 from damenet.runtime.app.monitor import Monitor
 from damenet.runtime.app.preview.server import PreviewServer
 from damenet.runtime.app.status import Problem
 from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.encoder import LIVE_BITRATE_KBPS
 from damenet.runtime.sinks.plan import Plan
-
-from damenet.core.frames import Frame
-from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
 

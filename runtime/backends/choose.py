@@ -4,14 +4,13 @@ import logging
 from pathlib import Path
 from typing import Literal, get_args
 
+from damenet.bundle.manifest import load_manifest
+from damenet.errors import DamenetError
 from damenet.runtime.backends.base import Backend
 from damenet.runtime.backends.jetson import onnxruntime_problem
 from damenet.runtime.backends.nvidia import is_jetson
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from damenet.runtime.backends.tensor_rt import TensorRTBackend
-
-from damenet.bundle.manifest import load_manifest
-from damenet.errors import DamenetError
 
 BackendName = Literal["auto", "tensorrt", "onnxruntime"]
 BACKEND_NAMES: tuple[BackendName, ...] = get_args(BackendName)

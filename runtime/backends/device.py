@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from damenet.runtime.backends import nvidia
-from damenet.runtime.backends.base import Tensors
 from numpy.typing import NDArray
 
 from damenet.bundle.manifest import Network
 from damenet.errors import DamenetError
+from damenet.runtime.backends import nvidia
+from damenet.runtime.backends.base import Tensors
 
 
 @dataclass(frozen=True, eq=False)

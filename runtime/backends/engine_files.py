@@ -3,8 +3,6 @@
 import shlex
 from pathlib import Path
 
-from damenet.runtime.backends.jetson import power_mode
-
 from damenet.bundle.manifest import (
     EngineRecord,
     Manifest,
@@ -13,6 +11,7 @@ from damenet.bundle.manifest import (
     located,
 )
 from damenet.errors import DamenetError
+from damenet.runtime.backends.jetson import power_mode
 from damenet.weights import SHIPPED_BUNDLE
 
 

@@ -7,9 +7,8 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from damenet.runtime.backends import nvidia
-
 from damenet.errors import DamenetError
+from damenet.runtime.backends import nvidia
 
 _CPUS = Path("/sys/devices/system/cpu")
 _MENDED_IN = (1, 27)

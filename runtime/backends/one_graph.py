@@ -1,8 +1,7 @@
 """Serve programs that call the restorer of a format 3 bundle as formats 1 and 2 were called."""
 
-from damenet.runtime.backends.base import Backend, Tensors
-
 from damenet.bundle.manifest import Network
+from damenet.runtime.backends.base import Backend, Tensors
 
 
 def skips_condition(backend: Backend, network: Network, inputs: Tensors) -> bool:

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import cv2
-from damenet.runtime.backends.base import Backend, Tensors
-from damenet.runtime.backends.jetson import import_onnxruntime
-from damenet.runtime.backends.one_graph import run_as_one_graph, skips_condition
 
 from damenet.bundle.manifest import Network, load_manifest, verified_path
 from damenet.bundle.tensors import Specs, require_agreement
 from damenet.errors import DamenetError
+from damenet.runtime.backends.base import Backend, Tensors
+from damenet.runtime.backends.jetson import import_onnxruntime
+from damenet.runtime.backends.one_graph import run_as_one_graph, skips_condition
 
 _DTYPES = {"tensor(float)": "float32", "tensor(uint8)": "uint8"}
 _MAX_THREADS = 8  # the layers are small: more threads wait on each other

@@ -9,16 +9,15 @@ import weakref
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from damenet.bundle.manifest import Network, load_manifest, located
+from damenet.bundle.tensors import require_agreement
+from damenet.errors import DamenetError
 from damenet.runtime.backends import nvidia
 from damenet.runtime.backends.base import Backend, Resident, Tensors
 from damenet.runtime.backends.device import Device
 from damenet.runtime.backends.engine_files import rebuild_advice, usable_engines
 from damenet.runtime.backends.one_graph import run_as_one_graph, skips_condition
 from damenet.runtime.backends.worker import Worker
-
-from damenet.bundle.manifest import Network, load_manifest, located
-from damenet.bundle.tensors import require_agreement
-from damenet.errors import DamenetError
 
 _CLOSE_WAIT_S = 1.0
 

@@ -1,10 +1,10 @@
 """Run each of a backend's graphs once, to see that it runs and gives numbers."""
 
 import numpy as np
-from damenet.runtime.backends.base import Backend
-from damenet.runtime.model import Model, NotFiniteError, check_finite
 
 from damenet.errors import DamenetError
+from damenet.runtime.backends.base import Backend
+from damenet.runtime.model import Model, NotFiniteError, check_finite
 
 
 def try_every_graph(backend: Backend) -> None:

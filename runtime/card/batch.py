@@ -9,7 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
 from damenet.configs.stream import StreamConfig
+from damenet.core.files import fitting_name
+from damenet.errors import DamenetError
 from damenet.runtime.app.pipeline import Pipeline
 from damenet.runtime.card.clips import clip_writers, is_done, warn_of_losses
 from damenet.runtime.card.jobs import Job, Jobs
@@ -23,11 +28,6 @@ from damenet.runtime.sinks.telemetry import TelemetryFile, describe
 from damenet.runtime.sources.file import FileSource
 from damenet.runtime.stills import restore_photo
 from damenet.runtime.survey import Survey, plan_survey
-from tqdm import tqdm
-from tqdm.contrib.logging import logging_redirect_tqdm
-
-from damenet.core.files import fitting_name
-from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
 

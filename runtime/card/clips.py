@@ -8,6 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from damenet.configs.stream import StreamConfig
+from damenet.core.files import same_file
+from damenet.core.frames import Frame
+from damenet.core.photos import PICTURE_SUFFIXES
+from damenet.core.video import count_frames, open_container
+from damenet.errors import DamenetError
 from damenet.runtime.app.pipeline import Pipeline
 from damenet.runtime.app.signals import on_stop_signals
 from damenet.runtime.card.service import service_tags
@@ -19,12 +24,6 @@ from damenet.runtime.restorer import Restorer, Result
 from damenet.runtime.sinks.plan import Plan
 from damenet.runtime.sinks.recorder import Recording
 from damenet.runtime.sources.file import FileSource
-
-from damenet.core.files import same_file
-from damenet.core.frames import Frame
-from damenet.core.photos import PICTURE_SUFFIXES
-from damenet.core.video import count_frames, open_container
-from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import av
 from av.container import InputContainer, OutputContainer
 from av.stream import Stream
-from damenet.runtime.card.tracks import describe_track
-from damenet.runtime.sources.file import Mark
 
 from damenet.core.timestamps import JUMP_S
+from damenet.runtime.card.tracks import describe_track
+from damenet.runtime.sources.file import Mark
 
 # A file keeps its tracks within this of each other. Copying stays as far behind the pictures, so
 # that a jump of the clock is known before any packet shows it.

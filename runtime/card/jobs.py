@@ -9,12 +9,11 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from damenet.runtime.card.sidecars import Sidecars
-from damenet.runtime.card.writer import MUXERS
-
 from damenet.core.files import fitting_name, same_file
 from damenet.core.photos import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 from damenet.errors import DamenetError
+from damenet.runtime.card.sidecars import Sidecars
+from damenet.runtime.card.writer import MUXERS
 
 # For a container that we do not write, the one that holds the most of what it can.
 _NEAREST = dict.fromkeys([".mts", ".m2ts"], ".ts") | dict.fromkeys(

@@ -9,14 +9,14 @@ from av.container import OutputContainer
 from av.filter import Graph
 from av.video.frame import PictureType
 from av.video.reformatter import ColorRange
-from damenet.configs.stream import Codec
-from damenet.runtime.sinks.encoder import fitted
-from damenet.runtime.sinks.timeline import TICKS_PER_S
-from damenet.runtime.sources.file import Mark
 
+from damenet.configs.stream import Codec
 from damenet.core.colour import EXACT_SCALING
 from damenet.core.frames import Frame
 from damenet.errors import DamenetError
+from damenet.runtime.sinks.encoder import fitted
+from damenet.runtime.sinks.timeline import TICKS_PER_S
+from damenet.runtime.sources.file import Mark
 
 TICK = Fraction(1, TICKS_PER_S)
 # ITU-T H.273's numbers

@@ -5,12 +5,12 @@ import logging
 from pathlib import Path
 from typing import Literal
 
-from damenet.configs.stream import StreamConfig
-from damenet.runtime.restorer import Restorer
 from pydantic import BaseModel, ConfigDict, JsonValue
 
+from damenet.configs.stream import StreamConfig
 from damenet.core.files import replacing
 from damenet.errors import DamenetError
+from damenet.runtime.restorer import Restorer
 
 logger = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 import av
 from av.container import InputContainer, OutputContainer
 from av.stream import Disposition, Stream
+
 from damenet.runtime.card.boxes import Boxes
 
 # MPEG-TS takes any other track too, but as bytes that no player can name.

@@ -8,7 +8,12 @@ from threading import Lock
 
 import av
 from av.stream import Disposition
+
 from damenet.configs.stream import Codec
+from damenet.core.files import partial_path, put_in_place
+from damenet.core.frames import Frame
+from damenet.core.video import open_container
+from damenet.errors import DamenetError
 from damenet.runtime.card import tags
 from damenet.runtime.card.boxes import graft, read_boxes
 from damenet.runtime.card.copying import TrackCopier
@@ -20,11 +25,6 @@ from damenet.runtime.sinks.places import Place, Places
 from damenet.runtime.sinks.timeline import TICKS_PER_S, Shot
 from damenet.runtime.sources.file import FileSource
 from damenet.runtime.writable import make_folder
-
-from damenet.core.files import partial_path, put_in_place
-from damenet.core.frames import Frame
-from damenet.core.video import open_container
-from damenet.errors import DamenetError
 
 MUXERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".ts": "mpegts"}
 

@@ -3,11 +3,11 @@
 import re
 
 import numpy as np
-from damenet.runtime.photo_files.pixels import Pixels
-from damenet.runtime.photo_files.splicing import jpeg_segments
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT, TiffPage
 
 from damenet.errors import DamenetError
+from damenet.runtime.photo_files.pixels import Pixels
+from damenet.runtime.photo_files.splicing import jpeg_segments
 
 _THERMAL = "a radiometric thermal picture"
 _MULTISPECTRAL = "a multispectral picture"

@@ -10,12 +10,12 @@ from typing import cast
 
 import cv2
 import numpy as np
-from damenet.runtime.photo_files import measurements, tiff_pages
-from damenet.runtime.photo_files.pixels import Layout, Pixels
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from damenet.core.photos import MAX_PHOTO_PIXELS
 from damenet.errors import DamenetError
+from damenet.runtime.photo_files import measurements, tiff_pages
+from damenet.runtime.photo_files.pixels import Layout, Pixels
 
 MAX_FILE_BYTES = 700 * 2**20  # the largest picture, uncompressed, in four 16-bit channels
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")

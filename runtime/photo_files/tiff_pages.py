@@ -11,11 +11,11 @@ from typing import Any, cast
 
 import numpy as np
 import tifffile
-from damenet.runtime.photo_files.pixels import Layout, Pixels
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from damenet.errors import DamenetError
+from damenet.runtime.photo_files.pixels import Layout, Pixels
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MAX_PAGES = 64  # twenty overviews, each with a mask, would reach down from a million pixels a side

@@ -7,6 +7,10 @@ from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
+from tifffile import COMPRESSION, DATATYPE, TIFF, TiffFile, TiffPage, TiffTag, TiffWriter
+
+from damenet.errors import DamenetError
 from damenet.runtime.photo_files.pixels import Pixels
 from damenet.runtime.photo_files.tiff_pages import (
     all_pages,
@@ -16,10 +20,6 @@ from damenet.runtime.photo_files.tiff_pages import (
     opened_tiff,
     page_pixels,
 )
-from numpy.typing import NDArray
-from tifffile import COMPRESSION, DATATYPE, TIFF, TiffFile, TiffPage, TiffTag, TiffWriter
-
-from damenet.errors import DamenetError
 
 PIXEL_TAGS = frozenset(
     {

@@ -5,13 +5,13 @@ from typing import Any
 
 import cv2
 import numpy as np
+from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin
+
+from damenet.errors import DamenetError
 from damenet.runtime.photo_files.pixels import Pixels
 from damenet.runtime.photo_files.reading import PhotoFile, opened
 from damenet.runtime.photo_files.splicing import mark_webp, splice_jpeg, splice_png
 from damenet.runtime.photo_files.tiff_writing import PIXEL_TAGS, PROCESSING_SOFTWARE, rewrite_tiff
-from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin
-
-from damenet.errors import DamenetError
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     # The original's own tables would put back the blocking that has just been removed.

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 import cv2
-from damenet.runtime.letterbox import Bars
-from damenet.runtime.session.controls import Region
 
 from damenet.core.frames import Frame
+from damenet.runtime.letterbox import Bars
+from damenet.runtime.session.controls import Region
 
 _SAMPLED_ROWS = 45
 _DITHER_LEVELS = (-0.375, 0.125, -0.125, 0.375)

@@ -7,11 +7,11 @@ from numbers import Integral, Real
 from typing import Literal, NamedTuple, cast, get_args
 
 import numpy as np
-from damenet.runtime.model import TierChoice
 
 from damenet.core.factors import FACTORS
 from damenet.core.frames import Floats
 from damenet.errors import DamenetError
+from damenet.runtime.model import TierChoice
 
 Switch = Literal["off", "auto", "on"]
 MAX_REGIONS = 64

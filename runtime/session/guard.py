@@ -7,16 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from damenet.core.factors import FACTORS
+from damenet.core.frames import Floats, Frame
+from damenet.errors import DamenetError
 from damenet.runtime.backends.base import Backend
 from damenet.runtime.capture import Capture, check_frame
 from damenet.runtime.model import Model, Tier
 from damenet.runtime.session.controls import AUTOMATIC, Controls
 from damenet.runtime.session.result import Mode, Result, named
 from damenet.runtime.watchdog import ClosedError, Patience, Watchdog, WatchedBackend
-
-from damenet.core.factors import FACTORS
-from damenet.core.frames import Floats, Frame
-from damenet.errors import DamenetError
 
 _log = logging.getLogger(__name__)
 _FAULT_LOG_INTERVAL_S = 10.0

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+
+from damenet.core.factors import FACTORS
+from damenet.core.frames import Floats
 from damenet.runtime.model import IS_GLOBAL, Condition, Perception, Tier
 from damenet.runtime.session.controls import Region
 from damenet.runtime.session.recent import Recent
 from damenet.runtime.session.video import History
-
-from damenet.core.factors import FACTORS
-from damenet.core.frames import Floats
 
 NOTHING = np.zeros(len(FACTORS), np.float32)
 

@@ -4,6 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+from damenet.core.frames import Floats, Frame
+from damenet.errors import DamenetError
 from damenet.runtime.hiding import Hidden
 from damenet.runtime.model import IS_GLOBAL, Model, Perception, Tier
 from damenet.runtime.session.blending import shield, weaken
@@ -12,10 +16,6 @@ from damenet.runtime.session.guard import Outcome
 from damenet.runtime.session.memory import NOTHING
 from damenet.runtime.session.sight import hidden_by
 from damenet.runtime.session.tiers import Order, render, wanted_tier
-from numpy.typing import NDArray
-
-from damenet.core.frames import Floats, Frame
-from damenet.errors import DamenetError
 
 
 @dataclass(frozen=True, slots=True)

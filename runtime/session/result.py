@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from damenet.runtime.model import Tier
-
 from damenet.core.factors import FACTORS
 from damenet.core.frames import Floats, Frame
+from damenet.runtime.model import Tier
 
 Mode = Literal["restored", "clean", "bypass", "fault"]
 

@@ -6,6 +6,8 @@ import time as clocks
 from collections.abc import Callable
 from numbers import Real
 
+from damenet.core.frames import Frame
+from damenet.errors import DamenetError
 from damenet.runtime.capture import NOMINAL_FPS, Capture
 from damenet.runtime.session.controls import Controls
 from damenet.runtime.session.governor import Governor
@@ -13,9 +15,6 @@ from damenet.runtime.session.guard import Guard, Outcome
 from damenet.runtime.session.memory import NOTHING, Memory
 from damenet.runtime.session.result import Result
 from damenet.runtime.session.steadiness import advance
-
-from damenet.core.frames import Frame
-from damenet.errors import DamenetError
 
 
 class Session:

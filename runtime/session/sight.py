@@ -5,6 +5,8 @@ import math
 from dataclasses import replace
 
 import numpy as np
+
+from damenet.core.frames import Floats, Frame
 from damenet.runtime.capture import NOMINAL_FPS
 from damenet.runtime.hiding import Hidden
 from damenet.runtime.letterbox import NO_BARS, find_bars
@@ -13,8 +15,6 @@ from damenet.runtime.session.controls import Region
 from damenet.runtime.session.cuts import is_cut, light_change, light_grid
 from damenet.runtime.session.memory import Memory
 from damenet.runtime.session.recent import Recent, noted
-
-from damenet.core.frames import Floats, Frame
 
 TONE_MEMORY_S = 0.8
 LOOK_EVERY_S = 0.155

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+
+from damenet.core.frames import Floats, Frame
 from damenet.runtime.model import IS_FALLING, IS_GLOBAL, Condition, Model, Tier
 from damenet.runtime.session.blending import mean_luma, shield, weaken
 from damenet.runtime.session.controls import AUTOMATIC, Controls, Region
@@ -13,8 +15,6 @@ from damenet.runtime.session.memory import NOTHING, Correction, Memory
 from damenet.runtime.session.sight import LOOK_EVERY_S, TONE_MEMORY_S, watch
 from damenet.runtime.session.tiers import Order, render, wanted_tier
 from damenet.runtime.session.video import BLUR
-
-from damenet.core.frames import Floats, Frame
 
 _FADE_LEVELS_A_FRAME = 0.3
 _SHORTEST_FADE_S = 0.3

@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
+from damenet.core.frames import Floats, Frame
 from damenet.runtime.letterbox import NO_BARS
 from damenet.runtime.model import IS_FALLING, IS_SPATIAL, Condition, Model, Tier, mixed_tone
 from damenet.runtime.session.controls import Controls
 from damenet.runtime.session.recent import Recent
 from damenet.runtime.session.specks import put_specks_back
 from damenet.runtime.session.video import History, restore_video
-
-from damenet.core.frames import Floats, Frame
 
 _MAY_BE_THERE = 0.5  # of a threshold
 

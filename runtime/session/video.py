@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from damenet.runtime.backends.base import Resident
-from damenet.runtime.letterbox import Bars
-from damenet.runtime.model import Condition, Model, check_finite
-from damenet.runtime.session.recent import Recent
-from damenet.runtime.tiling import Tile, cut_tile, map_tiles
 
 from damenet.core import motion
 from damenet.core.factors import FACTORS
 from damenet.core.frames import Floats, Frame
 from damenet.core.planes import LUMA_PLANES, Planes, from_planes, to_planes
+from damenet.runtime.backends.base import Resident
+from damenet.runtime.letterbox import Bars
+from damenet.runtime.model import Condition, Model, check_finite
+from damenet.runtime.session.recent import Recent
+from damenet.runtime.tiling import Tile, cut_tile, map_tiles
 
 BLUR = FACTORS.index("blur")
 _EARLIER = ("earlier_output", "earlier_input")

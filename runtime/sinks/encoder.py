@@ -6,12 +6,12 @@ from fractions import Fraction
 
 import cv2
 import numpy as np
+
+from damenet.core.frames import Frame
 from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.h264 import X264, X265, Codec, Picture
 from damenet.runtime.sinks.jetson import HardwareH264, has_hardware_encoder
 from damenet.runtime.sinks.timeline import Shot
-
-from damenet.core.frames import Frame
 
 logger = logging.getLogger(__name__)
 

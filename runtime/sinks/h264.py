@@ -8,9 +8,9 @@ import av
 import cv2
 from av.container import OutputContainer
 from av.video.frame import PictureType
-from damenet.runtime.sources.bitstream import TICKS_PER_S, Picture, probe
 
 from damenet.core.frames import Frame
+from damenet.runtime.sources.bitstream import TICKS_PER_S, Picture, probe
 
 _TICK = Fraction(1, TICKS_PER_S)
 _LEAST_TICKS = 90  # Matroska counts milliseconds

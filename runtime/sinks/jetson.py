@@ -9,9 +9,9 @@ from pathlib import Path
 from threading import Thread
 
 import cv2
-from damenet.runtime.sources.bitstream import TICKS_PER_S, is_key
 
 from damenet.core.frames import Frame
+from damenet.runtime.sources.bitstream import TICKS_PER_S, is_key
 
 logger = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 
 import av
+
 from damenet.runtime.sinks.h264 import KeyGate, Muxer
 from damenet.runtime.sinks.outlet import Unreachable, reason_for
 from damenet.runtime.sources.bitstream import TICKS_PER_S, Picture

@@ -9,11 +9,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from damenet.configs.stream import Endpoint
+from damenet.errors import DamenetError
 from damenet.runtime.sinks.receivers import Receiver, RtspServer
 from damenet.runtime.sources.address import LiveAddress
 from damenet.runtime.sources.urls import parse_url
-
-from damenet.errors import DamenetError
 
 _RTSP_PORT = 554
 _ANY_HOST = ("", "0.0.0.0", "::")

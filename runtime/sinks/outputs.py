@@ -8,6 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
 
+from damenet.core.frames import Frame
 from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.encoder import Encoder
 from damenet.runtime.sinks.outlet import Outlet, State
@@ -20,8 +21,6 @@ from damenet.runtime.sinks.telemetry import Entry, VideoTelemetry, describe
 from damenet.runtime.sinks.timeline import Shot, Timeline
 from damenet.runtime.sources import Source
 from damenet.runtime.sources.bitstream import Picture
-
-from damenet.core.frames import Frame
 
 _FRAMES_QUEUED = 3
 _PICTURES_FOR_DISK = 300  # an SD card can pause for seconds

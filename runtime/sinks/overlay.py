@@ -5,12 +5,12 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
-from damenet.configs.stream import View
-from damenet.runtime.restorer import Result
 from PIL import Image, ImageDraw, ImageFont
 
+from damenet.configs.stream import View
 from damenet.core.factors import FACTORS
 from damenet.core.frames import Frame
+from damenet.runtime.restorer import Result
 
 Colour = tuple[int, int, int]
 _PANEL: Colour = (28, 22, 17)

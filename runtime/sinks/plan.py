@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Protocol
 
 from damenet.configs.stream import Codec, Endpoint, StreamConfig
+from damenet.core.frames import Frame
+from damenet.core.photos import PICTURE_SUFFIXES, VIDEO_SUFFIXES
+from damenet.errors import DamenetError
 from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.loops import refuse_loop
 from damenet.runtime.sinks.outlet import Sink
@@ -23,10 +26,6 @@ from damenet.runtime.sources.address import parse_live
 from damenet.runtime.sources.passwords import hide_passwords
 from damenet.runtime.sources.urls import Url
 from damenet.runtime.writable import check_writable
-
-from damenet.core.frames import Frame
-from damenet.core.photos import PICTURE_SUFFIXES, VIDEO_SUFFIXES
-from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
 

@@ -4,11 +4,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from damenet.core.frames import Frame
 from damenet.runtime.sinks.encoder import Encoder
 from damenet.runtime.sinks.outlet import Outlet
 from damenet.runtime.sources.bitstream import TICKS_PER_S, Picture
-
-from damenet.core.frames import Frame
 
 _FRAMES_QUEUED = 10
 _FRAMES_REMEMBERED = 1024

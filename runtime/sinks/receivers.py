@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from damenet.configs.stream import Endpoint
+from damenet.errors import DamenetError
 from damenet.runtime.sinks.link import Link
 from damenet.runtime.sinks.rtp import RtpSender
 from damenet.runtime.sinks.rtsp import RtspPublisher
@@ -13,8 +14,6 @@ from damenet.runtime.sinks.transport_stream import SrtSender, UdpSender
 from damenet.runtime.sources.passwords import hide_passwords
 from damenet.runtime.sources.srt import load_libsrt
 from damenet.runtime.sources.urls import Url, parse_url, rtsp_url
-
-from damenet.errors import DamenetError
 
 _RTP_PORT = 5600
 

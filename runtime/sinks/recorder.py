@@ -10,6 +10,7 @@ from heapq import heappop, heappush
 from pathlib import Path
 
 import av
+
 from damenet.runtime.sinks.h264 import KeyGate, Muxer, Picture
 from damenet.runtime.sinks.outlet import Setback
 from damenet.runtime.sinks.places import Place, Places

@@ -1,6 +1,7 @@
 """RTP over UDP, as QGroundControl takes it: payload type 96, parameter sets in each key."""
 
 import av
+
 from damenet.configs.stream import Endpoint
 from damenet.runtime.sinks.link import MuxedLink
 from damenet.runtime.sources.urls import bracketed, ip_of

@@ -12,6 +12,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
 import av
+
 from damenet.runtime.sinks.h264 import Muxer
 from damenet.runtime.sinks.link import Link
 from damenet.runtime.sinks.outlet import reason_for

@@ -1,6 +1,7 @@
 """MPEG-TS over UDP and over SRT."""
 
 import av
+
 from damenet.runtime.sinks.link import MuxedLink
 from damenet.runtime.sources.srt import PACKET_BYTES, SrtSocket
 from damenet.runtime.sources.urls import Url, bracketed, ip_of

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable
 
 import cv2
-from damenet.runtime.restorer import Result
 
 from damenet.core.frames import Frame
+from damenet.runtime.restorer import Result
 
 _TITLE = "damenet (b: bypass, q: quit)"
 

@@ -5,11 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from damenet.errors import DamenetError
 from damenet.runtime.sources.base import DEFAULT_FPS
 from damenet.runtime.sources.passwords import hide_passwords
 from damenet.runtime.sources.urls import parse_url, rtsp_url
-
-from damenet.errors import DamenetError
 
 _CSI_SIZE_WH = (1280, 720)
 _RELEASE_S, _ARGUS_RELEASE_S = 0.5, 4.0

@@ -4,9 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Protocol
 
-from damenet.runtime.capture import Capture
-from damenet.runtime.sources.bitstream import Picture
-
 from damenet.core.frames import Frame
 from damenet.core.video import (
     DEFAULT_FPS,
@@ -16,6 +13,8 @@ from damenet.core.video import (
     believable_fps,
     check_frame_size,
 )
+from damenet.runtime.capture import Capture
+from damenet.runtime.sources.bitstream import Picture
 
 __all__ = [
     "DEFAULT_FPS",

@@ -4,11 +4,11 @@ import sys
 from collections.abc import Iterator
 
 import cv2
-from damenet.runtime.sources.address import LiveAddress
-from damenet.runtime.sources.base import check_frame_size
 
 from damenet.core.frames import Frame
 from damenet.errors import DamenetError
+from damenet.runtime.sources.address import LiveAddress
+from damenet.runtime.sources.base import check_frame_size
 
 _USB_SIZE_WH, _USB_FPS = (1280, 720), 30.0
 _TO_BGR = {1: cv2.COLOR_GRAY2BGR, 4: cv2.COLOR_BGRA2BGR}

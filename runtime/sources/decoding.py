@@ -7,6 +7,7 @@ from threading import Condition
 from typing import NamedTuple
 
 import av
+
 from damenet.runtime.sources.base import MAX_FRAME_PIXELS
 from damenet.runtime.sources.bitstream import Picture
 from damenet.runtime.sources.network import Arrival

@@ -7,12 +7,11 @@ from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
+from damenet.core.side_data import Field, Turn
+from damenet.core.video import Video
 from damenet.runtime.capture import Capture
 from damenet.runtime.sources.base import Source
 from damenet.runtime.sources.passwords import hide_passwords
-
-from damenet.core.side_data import Field, Turn
-from damenet.core.video import Video
 
 logger = logging.getLogger(__name__)
 

@@ -11,15 +11,15 @@ from pathlib import Path
 from threading import Condition, Event, Thread
 
 import cv2
+
+from damenet.core.frames import Frame
+from damenet.errors import DamenetError
 from damenet.runtime.capture import Capture
 from damenet.runtime.sources.address import LiveAddress
 from damenet.runtime.sources.base import Source, Tap, believable_fps
 from damenet.runtime.sources.bitstream import Picture
 from damenet.runtime.sources.process import CaptureProcess
 from damenet.runtime.sources.srt import load_libsrt
-
-from damenet.core.frames import Frame
-from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
 

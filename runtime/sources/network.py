@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 
 import av
 from av.container import Flags, InputContainer
+
 from damenet.runtime.sources.address import LiveAddress
 from damenet.runtime.sources.assembly import Assembler, Joined, Piece
 from damenet.runtime.sources.base import believable_fps, check_frame_size

@@ -9,9 +9,8 @@ import sys
 import time
 from functools import cache
 
-from damenet.runtime.sources.urls import Url, ip_of
-
 from damenet.errors import DamenetError
+from damenet.runtime.sources.urls import Url, ip_of
 
 PACKET_BYTES = 1316  # seven MPEG-TS packets
 _LIBRARIES = ("srt-gnutls", "srt-openssl", "srt")

@@ -10,16 +10,16 @@ import time
 from typing import IO, Any
 
 import av
+
+from damenet.core.colour import to_bgr
+from damenet.core.frames import Frame
+from damenet.errors import DamenetError
 from damenet.runtime.sources.address import LiveAddress
 from damenet.runtime.sources.bitstream import COPIED_CODECS, TICKS_PER_S
 from damenet.runtime.sources.camera import describe_mode, open_camera, read_frames
 from damenet.runtime.sources.decoding import Decoder
 from damenet.runtime.sources.network import open_stream, read_pictures
 from damenet.runtime.sources.wire import send
-
-from damenet.core.colour import to_bgr
-from damenet.core.frames import Frame
-from damenet.errors import DamenetError
 
 
 def main() -> None:

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict, deque
 
 import cv2
 import numpy as np
-from damenet.runtime.backends.base import Backend
 
 from damenet.bundle.manifest import NETWORKS, GraphFile, Graphs, Manifest, SizeRule, Views
 from damenet.bundle.tensors import TensorSpec
 from damenet.core import motion
 from damenet.mdur.tasks import FACTORS, GLOBAL_FACTORS, task_mask
+from damenet.runtime.backends.base import Backend
 
 EMBEDDING_WIDTH = 4
 

@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+
+from damenet import DamenetError, Restorer
+from damenet.bundle.manifest import load_manifest
 from damenet.export.engines import build_engines
 from damenet.runtime.backends.choose import open_backend
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from damenet.runtime.backends.tensor_rt import TensorRTBackend
 from damenet.runtime.model import Model
-
-from damenet import DamenetError, Restorer
-from damenet.bundle.manifest import load_manifest
 from damenet.weights import SHIPPED_BUNDLE
 from tests.core.fakes import scene
 

@@ -3,10 +3,10 @@
 import cv2
 import numpy as np
 import pytest
-from damenet.runtime.power_curve import apply_power_curve
 
 from damenet.core import curve
 from damenet.core.threads import share_out
+from damenet.runtime.power_curve import apply_power_curve
 from tests.core.fakes import scene
 
 

@@ -3,11 +3,11 @@ import sys
 
 import cv2
 import pytest
-from damenet.export.engines import build_engines
-from damenet.runtime.backends import nvidia
 
 from damenet.cli import doctor
 from damenet.cli.main import main
+from damenet.export.engines import build_engines
+from damenet.runtime.backends import nvidia
 from tests.core.fakes import scene
 
 

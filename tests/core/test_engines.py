@@ -4,10 +4,10 @@ import threading
 import time
 
 import pytest
-from damenet.export.engines import TIMING_CACHE_NAME, build_engines
 
 from damenet import DamenetError
 from damenet.bundle.manifest import describe_file, load_manifest
+from damenet.export.engines import TIMING_CACHE_NAME, build_engines
 
 
 @pytest.mark.parametrize("gpu", ["10.3.0", "11.4.0.106"], indirect=True)

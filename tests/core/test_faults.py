@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+from damenet import DamenetError, Restorer
 from damenet.runtime import restorer as restorer_module
 from damenet.runtime import watchdog
 from damenet.runtime.capture import Capture
 from damenet.runtime.watchdog import Patience
-
-from damenet import DamenetError, Restorer
 from tests.core.fakes import FakeBackend, scene
 
 

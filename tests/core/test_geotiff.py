@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import tifffile
-from damenet.runtime.stills import restore_photo
 from PIL import ExifTags, Image
 
 from damenet import DamenetError, Restorer
+from damenet.runtime.stills import restore_photo
 from tests.core.fakes import FakeBackend, scene
 
 LIFT = 20

@@ -3,10 +3,10 @@ import threading
 
 import numpy as np
 import pytest
-from damenet.runtime.capture import Capture
-from damenet.runtime.session import governor
 
 from damenet import Restorer
+from damenet.runtime.capture import Capture
+from damenet.runtime.session import governor
 from tests.core.fakes import FakeBackend, TieredBackend, largest_step, lumas, scene, shown
 
 FRAME = scene(size_hw=(64, 64), low=20, high=60)

@@ -3,16 +3,16 @@ import itertools
 import cv2
 import numpy as np
 import pytest
-from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from damenet.runtime.letterbox import NO_BARS, Bars, find_bars
-from damenet.runtime.model import Model
-from damenet.runtime.tiling import map_tiles, tile_size
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from damenet import DamenetError, Restorer
 from damenet.bundle.manifest import SizeRule
 from damenet.mdur.tasks import task_mask
+from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from damenet.runtime.letterbox import NO_BARS, Bars, find_bars
+from damenet.runtime.model import Model
+from damenet.runtime.tiling import map_tiles, tile_size
 from damenet.weights import SHIPPED_BUNDLE
 from tests.core.fakes import FakeBackend, scene
 

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import cv2
 import pytest
-from damenet.export.engines import build_engines
-from damenet.runtime.backends import jetson, nvidia
 
 from damenet import DamenetError, Restorer
 from damenet.cli.main import main
+from damenet.export.engines import build_engines
+from damenet.runtime.backends import jetson, nvidia
 from damenet.weights import SHIPPED_BUNDLE
 from tests.core.fakes import scene
 

@@ -1,7 +1,8 @@
 import numpy as np
 import onnxruntime
-from damenet.runtime.backends.rounding import quantising_in_fp32
 from onnx import TensorProto, helper, numpy_helper
+
+from damenet.runtime.backends.rounding import quantising_in_fp32
 
 
 def test_fp16_values_round_to_the_nearest_step_in_every_onnx_runtime():

@@ -1,9 +1,9 @@
 import cv2
 import numpy as np
 import pytest
-from damenet.runtime.app import demo
 
 from damenet import Restorer
+from damenet.runtime.app import demo
 from tests.core.fakes import TieredBackend, scene
 
 PHOTO = cv2.imread(f"{demo.__path__[0]}/palace.jpg")

@@ -3,15 +3,15 @@
 import cv2
 import numpy as np
 import pytest
-from damenet.runtime.app import demo
-from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from damenet.runtime.model import Model
 
 from damenet import Restorer
 from damenet.core.factors import FACTORS, GLOBAL_FACTORS
 from damenet.mdur.clips import benchmark_clip
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.tasks import task_mask
+from damenet.runtime.app import demo
+from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from damenet.runtime.model import Model
 from damenet.weights import SHIPPED_BUNDLE
 from tests.core.fakes import largest_step, lumas, shown
 

@@ -4,9 +4,9 @@ from functools import partial
 import cv2
 import numpy as np
 import pytest
-from damenet.runtime.capture import Capture
 
 from damenet import Restorer
+from damenet.runtime.capture import Capture
 from tests.core.fakes import FakeBackend, TieredBackend, largest_step, lumas, pan, scene, shown
 
 

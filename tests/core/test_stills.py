@@ -8,10 +8,10 @@ import zlib
 import cv2
 import numpy as np
 import pytest
-from damenet.runtime.stills import restore_photos
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin, TiffImagePlugin
 
 from damenet import DamenetError, Restorer, __version__
+from damenet.runtime.stills import restore_photos
 from tests.core.fakes import FakeBackend, scene
 
 LIFT = 20

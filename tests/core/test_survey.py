@@ -5,12 +5,12 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
-from damenet.runtime import survey as surveys
-from damenet.runtime.stills import restore_photo, restore_photos
-from damenet.runtime.survey import RECORD_NAME, flattened, plan_survey
 from PIL import Image
 
 from damenet import DamenetError, Restorer
+from damenet.runtime import survey as surveys
+from damenet.runtime.stills import restore_photo, restore_photos
+from damenet.runtime.survey import RECORD_NAME, flattened, plan_survey
 from tests.core.fakes import FakeBackend, scene
 
 STEP_PX = 48

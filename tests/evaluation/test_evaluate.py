@@ -3,7 +3,6 @@ from statistics import fmean
 
 import numpy as np
 import pytest
-from damenet.runtime.model import Model
 
 from damenet import Restorer
 from damenet.core.photos import Photo, find_photos
@@ -13,6 +12,7 @@ from damenet.evaluation.quality.samples import Samples
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.metrics import psnr, ssim
 from damenet.mdur.tasks import FACTORS, GROUPS, TASKS, parse_task, task_name
+from damenet.runtime.model import Model
 from tests.mdur.pictures import save, scene
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from damenet.runtime.capture import Capture
 
 from damenet import DamenetError, Restorer
 from damenet.core.photos import find_photos
+from damenet.runtime.capture import Capture
 from scripts.detector_agreement import Detection, count_matches, measure
 from scripts.steadiness import steadily_degraded, stream_pass
 from tests.core.fakes import FakeBackend

@@ -1,6 +1,6 @@
 import pytest
-from damenet.export.precision import convert_bundle
 
+from damenet.export.precision import convert_bundle
 from damenet.weights import SHIPPED_BUNDLE
 
 

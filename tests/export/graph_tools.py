@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import onnx
-from damenet.calibration.editing import with_nodes
-from damenet.calibration.trial import TrialBackend
 from onnx import TensorProto, helper
 
 from damenet.bundle.manifest import load_manifest
+from damenet.calibration.editing import with_nodes
+from damenet.calibration.trial import TrialBackend
 
 _LINES = (Path(__file__).parent / "tensorrt-10.3-operators.txt").read_text().splitlines()
 TENSORRT_OPERATORS = {name for line in _LINES if not line.startswith("#") for name in line.split()}

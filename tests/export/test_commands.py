@@ -6,12 +6,12 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from damenet.calibration.harm import Loss, RestorerHarm
-from damenet.export.staging import staged_bundle
 
 from damenet import DamenetError, Restorer
 from damenet.bundle.manifest import describe_file, load_manifest
+from damenet.calibration.harm import Loss, RestorerHarm
 from damenet.cli.main import main
+from damenet.export.staging import staged_bundle
 from damenet.weights import SHIPPED_BUNDLE
 
 WITHOUT_TORCH_OR_TENSORRT = """

@@ -1,10 +1,11 @@
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from damenet.export.fft import BlockProduct, ConvolutionFilter, MatrixFilter
 from damenet.train.models.edge.spectrum import SpectralProduct
 from damenet.train.models.frequency import SpectralMasks
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 
 @pytest.mark.parametrize(

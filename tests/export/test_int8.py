@@ -1,18 +1,18 @@
 import cv2
 import numpy as np
 import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from damenet.bundle.manifest import load_manifest
 from damenet.calibration.costs import graph_costs
 from damenet.calibration.frames import pick_frames
 from damenet.calibration.ranges import best_scale
 from damenet.calibration.thresholds import fit_thresholds
+from damenet.cli.main import main
 from damenet.export.precision import convert_bundle
+from damenet.mdur.tasks import FACTORS, TASKS, task_mask
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from damenet.runtime.model import Model
-from onnx import TensorProto, helper, numpy_helper
-
-from damenet.bundle.manifest import load_manifest
-from damenet.cli.main import main
-from damenet.mdur.tasks import FACTORS, TASKS, task_mask
 from damenet.weights import SHIPPED_BUNDLE
 from tests.export.graph_tools import graphs_of
 

@@ -7,13 +7,13 @@ import cv2
 import open_clip
 import pytest
 import torch
-from damenet.configs.training import load_config
-from damenet.train.pretrained import new_model
 from safetensors.torch import save_file
 
 from damenet.bundle.manifest import load_manifest
 from damenet.cli.main import main
+from damenet.configs.training import load_config
 from damenet.errors import DamenetError
+from damenet.train.pretrained import new_model
 from tests.export.graph_tools import assert_tensorrt_10_3_parses
 
 SMALL_CLIP = {

@@ -6,11 +6,16 @@ import numpy as np
 import onnx
 import pytest
 import torch
+
+from damenet.bundle.manifest import load_manifest
 from damenet.calibration.costs import graph_costs
 from damenet.calibration.trial import TrialBackend
+from damenet.core.photos import find_photos
+from damenet.evaluation.parity import compare
 from damenet.export.bundle import export_checkpoint
 from damenet.export.engines import build_engines
 from damenet.export.torch_backend import TorchBackend
+from damenet.mdur.tasks import FACTORS, task_mask
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from damenet.runtime.backends.tensor_rt import TensorRTBackend
 from damenet.runtime.model import Model, restorer_inputs
@@ -18,11 +23,6 @@ from damenet.runtime.tiling import cut_tile
 from damenet.train.checkpoint import Checkpoint, load_checkpoint
 from damenet.train.models.tensors import from_frames
 from damenet.train.models.tokens import Condition
-
-from damenet.bundle.manifest import load_manifest
-from damenet.core.photos import find_photos
-from damenet.evaluation.parity import compare
-from damenet.mdur.tasks import FACTORS, task_mask
 from damenet.weights import SHIPPED_BUNDLE, SHIPPED_CHECKPOINT
 from tests.export.graph_tools import assert_tensorrt_10_3_parses, graphs_of, true_fp16_backend
 from tests.train.tiny import PAPER_FORM, tiny_model

@@ -5,13 +5,13 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
-from damenet.runtime.model import Model
 from skimage import data
 
 from damenet.mdur.fields import line_kernel
 from damenet.mdur.metrics import psnr
 from damenet.mdur.tasks import task_mask
+from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from damenet.runtime.model import Model
 from damenet.weights import SHIPPED_BUNDLE
 
 CLEAN = np.ascontiguousarray(data.coffee()[:384, :512, ::-1])

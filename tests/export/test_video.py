@@ -6,11 +6,16 @@ import sys
 
 import numpy as np
 import pytest
+
+from damenet import DamenetError, Restorer
+from damenet.bundle.manifest import load_manifest
 from damenet.calibration import frames as calibration_frames
 from damenet.calibration import ranges, sensitivity, video_harm
 from damenet.calibration.clips import degraded, played, swaying
 from damenet.calibration.costs import graph_costs
 from damenet.calibration.harm import Masters
+from damenet.core.photos import find_photos
+from damenet.evaluation.parity import compare, compare_twins
 from damenet.export.bundle import export_checkpoint
 from damenet.export.engines import build_engines
 from damenet.export.precision import convert_bundle
@@ -18,11 +23,6 @@ from damenet.export.torch_backend import TorchBackend
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from damenet.runtime.backends.tensor_rt import TensorRTBackend
 from damenet.train.checkpoint import Checkpoint
-
-from damenet import DamenetError, Restorer
-from damenet.bundle.manifest import load_manifest
-from damenet.core.photos import find_photos
-from damenet.evaluation.parity import compare, compare_twins
 from tests.core.conftest import gpu  # noqa: F401
 from tests.core.fakes import scene
 from tests.export.graph_tools import assert_tensorrt_10_3_parses, graphs_of, true_fp16_backend

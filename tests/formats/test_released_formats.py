@@ -13,18 +13,18 @@ import json
 import cv2
 import numpy as np
 import pytest
+
+from damenet import Restorer
+from damenet.cli.main import main
 from damenet.configs.training import load_config
 from damenet.export.bundle import export_checkpoint
 from damenet.export.precision import convert_bundle
+from damenet.mdur.tasks import task_mask
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from damenet.runtime.capture import Capture
 from damenet.runtime.model import Model
 from damenet.train.checkpoint import load_checkpoint
 from damenet.train.state import RunState
-
-from damenet import Restorer
-from damenet.cli.main import main
-from damenet.mdur.tasks import task_mask
 
 
 def largest_change(bundle, stored, *tier):

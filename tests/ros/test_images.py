@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import cv2
 import numpy as np
 import pytest
-from damenet.runtime.app.ros.images import encode_like, read_frame
 
 from damenet import DamenetError
 from damenet.cli.main import main
+from damenet.runtime.app.ros.images import encode_like, read_frame
 from tests.core.fakes import scene
 
 

@@ -2,13 +2,13 @@ import threading
 from types import SimpleNamespace
 
 import pytest
+
+from damenet.cli import stream as command
+from damenet.cli.main import main
 from damenet.configs.stream import StreamConfig
 from damenet.runtime.app.pipeline import Pipeline
 from damenet.runtime.restorer import Restorer
 from damenet.runtime.sinks.plan import plan_outputs
-
-from damenet.cli import stream as command
-from damenet.cli.main import main
 from tests.core.fakes import FakeBackend
 from tests.stream.rig import (
     Peer,

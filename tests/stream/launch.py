@@ -14,11 +14,11 @@ import sys
 import time
 
 import numpy as np
-from damenet.runtime.backends.choose import open_backend
-from damenet.runtime.restorer import SHIPPED_BUNDLE, Restorer
 
 from damenet.cli import stream
 from damenet.cli.main import main
+from damenet.runtime.backends.choose import open_backend
+from damenet.runtime.restorer import SHIPPED_BUNDLE, Restorer
 from tests.core.fakes import FakeBackend
 from tests.stream.rig import PretendCamera
 

@@ -17,14 +17,14 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+
 from damenet.configs.stream import StreamConfig
+from damenet.core.factors import FACTORS
 from damenet.runtime.capture import Capture
 from damenet.runtime.restorer import Result
 from damenet.runtime.sinks.outputs import Outputs
 from damenet.runtime.sinks.plan import plan_outputs
 from damenet.runtime.sources import Source
-
-from damenet.core.factors import FACTORS
 
 ROOT = Path(__file__).parents[2]
 EXACT = 0x42002  # swscale's flags for bilinear scaling that rounds exactly

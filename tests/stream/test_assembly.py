@@ -3,15 +3,15 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from damenet.core.colour import to_bgr
 from damenet.runtime.sinks.h264 import X264, X265
 from damenet.runtime.sources.assembly import Assembler, Piece
 from damenet.runtime.sources.bitstream import TICKS_PER_S, ParameterSets, Picture, is_key, units
 from damenet.runtime.sources.decoding import Decoder
 from damenet.runtime.sources.network import Arrival, CameraClock
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-from damenet.core.colour import to_bgr
 from tests.stream.rig import frame_number, numbered_frame
 
 FULL = 1000

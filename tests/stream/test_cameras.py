@@ -8,15 +8,15 @@ import time
 
 import cv2
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from damenet import DamenetError, Restorer, open_source
 from damenet.runtime.sources import address, live
 from damenet.runtime.sources import camera as opencv_camera
 from damenet.runtime.sources import process as capture_process
 from damenet.runtime.sources.address import parse_live
 from damenet.runtime.sources.passwords import escape_password, hide_passwords
-from hypothesis import given
-from hypothesis import strategies as st
-
-from damenet import DamenetError, Restorer, open_source
 from tests.stream.rig import (
     PASSWORD,
     frame_number,

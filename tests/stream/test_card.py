@@ -5,9 +5,9 @@ from pathlib import Path
 
 import cv2
 import pytest
-from damenet.runtime.card import batch, jobs, pictures, progress
 
 from damenet.core import files
+from damenet.runtime.card import batch, jobs, pictures, progress
 from tests.core.fakes import scene
 from tests.stream.rig import frame_number, numbered_frame, read_lines, read_video, write_video
 

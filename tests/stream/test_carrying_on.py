@@ -10,10 +10,10 @@ import sys
 import urllib.request
 
 import pytest
-from damenet.runtime.app import watchers
 
 from damenet import Restorer
 from damenet.cli import stream as command
+from damenet.runtime.app import watchers
 from tests.stream.rig import (
     ROOT,
     PretendCamera,

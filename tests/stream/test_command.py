@@ -5,10 +5,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from damenet.configs.stream import Endpoint, StreamConfig, load_stream_config
 
 from damenet import DamenetError
 from damenet.cli import stream as command
+from damenet.configs.stream import Endpoint, StreamConfig, load_stream_config
 from tests.core.fakes import scene
 from tests.stream.rig import ROOT, PretendCamera, frame_number, read_lines, read_video
 

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from damenet.configs.stream import NAMED_SIZES_HW, StreamConfig, load_stream_config
 
 from damenet import DamenetError
+from damenet.configs.stream import NAMED_SIZES_HW, StreamConfig, load_stream_config
 from damenet.core.settings import parse_yaml
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from damenet.configs.stream import load_stream_config
-from damenet.runtime.app.controls import change_controls, read_controls
 
 from damenet import DamenetError, Restorer
+from damenet.configs.stream import load_stream_config
+from damenet.runtime.app.controls import change_controls, read_controls
 from tests.stream.rig import frame_number, read_lines, read_video
 
 

@@ -3,10 +3,10 @@ import itertools
 import cv2
 import numpy as np
 import pytest
+
 from damenet.runtime.app.demo.flight import SHIPPED_PHOTO, DemoSource
 from damenet.runtime.restorer import Restorer
 from damenet.runtime.sinks.overlay import overlay, side_by_side
-
 from tests.core.fakes import scene
 from tests.stream.rig import read_video
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from damenet.runtime.sinks import h264, outlet, recorder, telemetry
 
+from damenet.runtime.sinks import h264, outlet, recorder, telemetry
 from tests.core.fakes import scene
 from tests.stream.rig import feed, live_outputs, read_lines, read_video, wait_until
 

@@ -5,11 +5,11 @@ import socket
 from contextlib import closing
 
 import pytest
-from damenet.runtime.app.status import Problem
-from damenet.runtime.sinks.outputs import OutputState
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from damenet.runtime.app.status import Problem
+from damenet.runtime.sinks.outputs import OutputState
 from tests.stream.rig import ROOT, free_port, wait_until
 
 mavutil = pytest.importorskip("pymavlink.mavutil")

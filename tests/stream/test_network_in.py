@@ -5,13 +5,13 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from damenet.runtime.sources import srt
-from damenet.runtime.sources.address import parse_live
-from damenet.runtime.sources.passwords import hide_passwords
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from damenet import DamenetError, open_source
+from damenet.runtime.sources import srt
+from damenet.runtime.sources.address import parse_live
+from damenet.runtime.sources.passwords import hide_passwords
 from tests.stream.rig import (
     RtspCamera,
     ffmpeg,

@@ -7,10 +7,10 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+
 from damenet.configs.stream import StreamConfig
 from damenet.runtime.sinks import rtsp
 from damenet.runtime.sinks.plan import Advert, plan_outputs
-
 from tests.stream.rig import (
     PASSWORD,
     MediaMtx,

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from damenet.runtime.sinks.plan import check_telemetry_path
 from PIL import Image
 
+from damenet.runtime.sinks.plan import check_telemetry_path
 from tests.core.fakes import scene
 from tests.stream.rig import read_lines, write_video
 

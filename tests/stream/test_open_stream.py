@@ -1,9 +1,9 @@
 import threading
 
 import pytest
-from damenet.runtime.app import stream as module
 
 from damenet import DamenetError, Restorer, open_stream
+from damenet.runtime.app import stream as module
 from tests.stream.rig import PretendCamera, frame_number, read_lines, read_video, wait_until
 
 

@@ -10,12 +10,12 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
+
+from damenet import DamenetError, Restorer
 from damenet.configs.stream import Endpoint
 from damenet.runtime.app.monitor import Monitor
 from damenet.runtime.app.preview.server import PreviewServer
 from damenet.runtime.app.status import Problem
-
-from damenet import DamenetError, Restorer
 from tests.core.fakes import scene
 from tests.stream.rig import PretendCamera, free_port, wait_until
 

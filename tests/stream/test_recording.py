@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from damenet.runtime.sinks import encoder, jetson, outlet, recorder
 from damenet.runtime.sinks.telemetry import describe
 from damenet.runtime.sinks.timeline import TICKS_PER_S, Timeline
-
 from tests.core.fakes import scene
 from tests.stream.rig import (
     feed,

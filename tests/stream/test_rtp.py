@@ -2,8 +2,8 @@ import socket
 import subprocess
 
 import numpy as np
-from damenet.runtime.sinks.h264 import X264
 
+from damenet.runtime.sinks.h264 import X264
 from tests.stream.rig import frame_number, free_port, needs, wait_until
 
 FRAME_BYTES = 96 * 64 * 3

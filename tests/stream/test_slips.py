@@ -4,12 +4,12 @@ import logging
 import socket
 
 import pytest
+
+from damenet import DamenetError, Restorer, open_source
 from damenet.configs.stream import StreamConfig
 from damenet.runtime.app.pipeline import Pipeline
 from damenet.runtime.sinks.plan import plan_outputs
 from damenet.runtime.sources.process import CaptureProcess
-
-from damenet import DamenetError, Restorer, open_source
 from tests.stream.rig import PretendCamera, free_port, wait_until
 
 

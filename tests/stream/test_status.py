@@ -6,13 +6,13 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+
+from damenet import Restorer
 from damenet.runtime.app.journal import Journal
 from damenet.runtime.app.monitor import Monitor
 from damenet.runtime.app.systemd import ServiceWatchdog
 from damenet.runtime.sinks.outputs import OutputState
 from damenet.runtime.sinks.overlay import overlay
-
-from damenet import Restorer
 from tests.stream.rig import ROOT, needs, numbered_frame, result_of, wait_until
 
 HAZE = {"mode": "restored", "active": ("haze",), "tier": "tone", "wanted_tier": "tone"}

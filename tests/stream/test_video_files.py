@@ -5,10 +5,10 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
-from damenet.runtime.sources import base
 
 from damenet import DamenetError, open_source
 from damenet.core import video
+from damenet.runtime.sources import base
 from tests.core.fakes import scene
 from tests.stream.rig import (
     ffmpeg,

@@ -4,15 +4,15 @@ from typing import get_args
 
 import pytest
 import torch
+
 from damenet.configs.training import Ablation
+from damenet.core.photos import find_photos
 from damenet.train.data.material import Material
 from damenet.train.models.backbone import CDCB
 from damenet.train.models.frequency import FrequencyBranch
 from damenet.train.models.moe import DecoupledMoE
 from damenet.train.models.tokens import GlobalToken, SemanticToken
 from damenet.train.stages.restorer import RestorerBatches, RestorerObjective
-
-from damenet.core.photos import find_photos
 from tests.train.tiny import condition, picture, restored, tiny_model
 
 G = torch.linspace(-1, 1, 16)[None]

@@ -4,6 +4,13 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from damenet.cli.main import main
+from damenet.core.photos import find_photos
+from damenet.errors import DamenetError
+from damenet.mdur.fields import line_kernel
 from damenet.train.checkpoint import Checkpoint, load_checkpoint
 from damenet.train.data.material import Material
 from damenet.train.models.base import apply_tone
@@ -14,13 +21,6 @@ from damenet.train.run import train
 from damenet.train.stages.filter import FilterBatches
 from damenet.train.stages.tone import OverviewBatches
 from damenet.train.start import starting_state
-from hypothesis import given
-from hypothesis import strategies as st
-
-from damenet.cli.main import main
-from damenet.core.photos import find_photos
-from damenet.errors import DamenetError
-from damenet.mdur.fields import line_kernel
 from tests.train.tiny import (
     FULL_BASE,
     SHORT_RUN,

@@ -1,7 +1,7 @@
 import pytest
 import yaml
-from damenet.configs.training import PROFILES, load_config
 
+from damenet.configs.training import PROFILES, load_config
 from damenet.errors import DamenetError
 
 TEXT = "# vol d'été\nseed: 7\nmixed_precision: no\nstage2:\n  learning_rate: 1e-3\n"

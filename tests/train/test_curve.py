@@ -4,15 +4,15 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from damenet.train.models.base import apply_tone
-from damenet.train.models.edge.curve import TableEstimator
-from damenet.train.models.tensors import from_frames, to_frames
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from skimage import data
 
 from damenet.core import curve, views
 from damenet.mdur.metrics import psnr
+from damenet.train.models.base import apply_tone
+from damenet.train.models.edge.curve import TableEstimator
+from damenet.train.models.tensors import from_frames, to_frames
 from tests.train.tiny import condition
 
 PHOTO = np.ascontiguousarray(data.coffee()[::2, ::2, ::-1])

@@ -5,15 +5,15 @@ import math
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from damenet.mdur.tasks import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS, task_label, task_mask
 from damenet.train import losses
 from damenet.train.models.attention import WindowAttention
 from damenet.train.models.base import apply_tone
 from damenet.train.models.frequency import FrequencyBranch, SpectralMasks
 from damenet.train.models.moe import DecoupledMoE, Gate, renorm
-from hypothesis import given
-from hypothesis import strategies as st
-
-from damenet.mdur.tasks import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS, task_label, task_mask
 from tests.train.tiny import condition, picture, restored, tiny_model
 
 

@@ -11,6 +11,12 @@ import filelock
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from damenet.cli.main import main
+from damenet.core.photos import Photo, find_photos
+from damenet.errors import DamenetError
 from damenet.train import checkpoint as checkpoints
 from damenet.train.checkpoint import Checkpoint, load_checkpoint
 from damenet.train.data.batches import PhotoPool
@@ -19,12 +25,6 @@ from damenet.train.pretrained import new_model
 from damenet.train.run import train
 from damenet.train.stages.perceiver import PerceiverBatches
 from damenet.train.state import RunState
-from safetensors.torch import load_file, save_file
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-from damenet.cli.main import main
-from damenet.core.photos import Photo, find_photos
-from damenet.errors import DamenetError
 from tests.train.tiny import SHORT_RUN, SMALL_NETWORKS, tiny_config, tiny_model
 
 

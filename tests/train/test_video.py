@@ -4,7 +4,12 @@ import av
 import numpy as np
 import pytest
 import torch
+from skimage import data
+
 from damenet.configs.training import load_config
+from damenet.core import motion
+from damenet.core.planes import to_planes
+from damenet.errors import DamenetError
 from damenet.train.checkpoint import Checkpoint
 from damenet.train.data.flights import filmed
 from damenet.train.data.material import gather
@@ -14,11 +19,6 @@ from damenet.train.stages.loop import Stage
 from damenet.train.stages.video import VideoBatches
 from damenet.train.start import starting_state
 from damenet.train.state import RunState
-from skimage import data
-
-from damenet.core import motion
-from damenet.core.planes import to_planes
-from damenet.errors import DamenetError
 from tests.train.tiny import FULL_BASE, condition, picture, tiny_model, video_config, video_model
 
 PHOTO = np.ascontiguousarray(data.chelsea()[:288, :448, ::-1])

@@ -1,11 +1,11 @@
 """Small, seeded models and inputs."""
 
 import torch
+
 from damenet.configs.training import load_config
+from damenet.mdur.tasks import task_mask
 from damenet.train.models.damenet import DameNet
 from damenet.train.models.tokens import Condition
-
-from damenet.mdur.tasks import task_mask
 
 SMALL_NETWORKS = [
     "perceiver.embedding_width=16",

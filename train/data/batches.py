@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from damenet.configs.training import TrainConfig
-from damenet.train.data.material import Material
-from damenet.train.data.scenes import cut_frame
 from numpy.random import Generator
 from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
+from damenet.configs.training import TrainConfig
 from damenet.core.frames import Floats, Frame
 from damenet.core.photos import Photo
 from damenet.mdur.tasks import (
@@ -21,6 +19,8 @@ from damenet.mdur.tasks import (
     Task,
     task_mask,
 )
+from damenet.train.data.material import Material
+from damenet.train.data.scenes import cut_frame
 
 Batch = dict[str, Tensor]
 Sample = dict[str, Floats]

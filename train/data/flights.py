@@ -1,11 +1,9 @@
 """Clean clips to train on: virtual flights over photos, and runs of a user's own flight video."""
 
 import numpy as np
-from damenet.configs.training import TrainConfig
-from damenet.train.data.batches import Batches, PhotoPool
-from damenet.train.data.material import Material
 from numpy.random import Generator
 
+from damenet.configs.training import TrainConfig
 from damenet.core import motion
 from damenet.core.photos import Photo
 from damenet.core.planes import to_planes
@@ -13,6 +11,8 @@ from damenet.core.video import read_frames
 from damenet.core.views import random_window
 from damenet.mdur.camera import to_floats
 from damenet.mdur.flights import Flight, fly
+from damenet.train.data.batches import Batches, PhotoPool
+from damenet.train.data.material import Material
 
 _MOST_FILMED = 0.6  # only virtual flights have figures that are known, to be kept
 _CONTEXT_PX = 48

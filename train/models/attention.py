@@ -1,8 +1,9 @@
 """CDCB's spatial branch: Swin window attention."""
 
 import torch
-from damenet.train.models.tokens import EXCLUDED
 from torch import Tensor, nn
+
+from damenet.train.models.tokens import EXCLUDED
 
 
 class WindowAttention(nn.Module):

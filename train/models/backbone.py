@@ -4,6 +4,8 @@ from collections.abc import Collection
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from damenet.configs.training import Ablation, RestorerConfig
 from damenet.train.models.attention import WindowAttention
 from damenet.train.models.edge.shell import ShellLevel, Stem
@@ -12,7 +14,6 @@ from damenet.train.models.layers import Resample, zeroed
 from damenet.train.models.moe import DecoupledMoE
 from damenet.train.models.tensors import MID_GREY, channel_norm, per_channel
 from damenet.train.models.tokens import STAGES
-from torch import Tensor, nn
 
 
 class LearnedGate(nn.Module):

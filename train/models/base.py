@@ -2,6 +2,10 @@
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
+from damenet.core.curve import TABLE_SHAPE
+from damenet.core.factors import FACTORS, GLOBAL_FACTORS
 from damenet.train.models.edge.statistics import (
     CELL_FEATURES,
     CELLS,
@@ -12,10 +16,6 @@ from damenet.train.models.layers import rectified, zeroed
 from damenet.train.models.moe import membership
 from damenet.train.models.tensors import per_channel, spatial_mean
 from damenet.train.models.tokens import Condition
-from torch import Tensor, nn
-
-from damenet.core.curve import TABLE_SHAPE
-from damenet.core.factors import FACTORS, GLOBAL_FACTORS
 
 TONE_SHAPE = (7, CELLS // 2, CELLS // 2)
 """A gain and an offset for each colour, then one exponent, on a grid over the whole frame."""

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from damenet.configs.training import TrainConfig
 from damenet.train.models.backbone import Backbone
 from damenet.train.models.base import LayerBase, ToneEstimator, apply_tone
@@ -16,7 +18,6 @@ from damenet.train.models.edge.spectrum import (
 )
 from damenet.train.models.legacy.light import LightEstimator
 from damenet.train.models.tokens import Condition, TokenEncoder
-from torch import Tensor, nn
 
 
 class Restoration(NamedTuple):

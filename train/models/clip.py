@@ -6,9 +6,9 @@ from typing import Any
 
 import open_clip
 import torch
-from damenet.configs.training import PerceiverConfig
 from torch import Tensor, nn
 
+from damenet.configs.training import PerceiverConfig
 from damenet.errors import DamenetError
 
 log = logging.getLogger(__name__)

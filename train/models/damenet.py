@@ -1,16 +1,16 @@
 """The networks together, as a checkpoint stores them."""
 
 import torch
+from torch import Tensor, nn
+
 from damenet.configs.training import TrainConfig
+from damenet.mdur.degrade import STRENGTHS
+from damenet.mdur.tasks import MIXES
 from damenet.train.models.cdmm import CDMM
 from damenet.train.models.edge.spectrum import Cepstrum
 from damenet.train.models.edge.video import VideoCDMM
 from damenet.train.models.edge.watcher import Watcher
 from damenet.train.models.fdpm import FDPM, CompactEncoder
-from torch import Tensor, nn
-
-from damenet.mdur.degrade import STRENGTHS
-from damenet.mdur.tasks import MIXES
 
 
 class DameNet(nn.Module):

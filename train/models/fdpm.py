@@ -3,7 +3,10 @@
 from typing import NamedTuple
 
 import torch
+from torch import Tensor, nn
+
 from damenet.configs.training import PerceiverConfig
+from damenet.core.factors import FACTORS
 from damenet.train.models.edge.statistics import (
     CELL_FEATURES,
     HISTOGRAM_FEATURES,
@@ -12,9 +15,6 @@ from damenet.train.models.edge.statistics import (
 from damenet.train.models.edge.watcher import WATCHED, Watcher, shared_out
 from damenet.train.models.layers import normalised
 from damenet.train.models.tensors import per_channel, spatial_mean
-from torch import Tensor, nn
-
-from damenet.core.factors import FACTORS
 
 
 class Percept(NamedTuple):

@@ -4,8 +4,9 @@ import math
 
 import torch
 import torch.nn.functional as F
-from damenet.train.models.tensors import per_channel, spatial_mean
 from torch import Tensor, nn
+
+from damenet.train.models.tensors import per_channel, spatial_mean
 
 MASKS = 2
 RANK = 4

@@ -8,11 +8,11 @@ from collections.abc import Collection
 
 import torch
 import torch.nn.functional as F
-from damenet.configs.training import Ablation
-from damenet.train.models.tensors import per_channel, spatial_mean
 from torch import Tensor, nn
 
+from damenet.configs.training import Ablation
 from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
+from damenet.train.models.tensors import per_channel, spatial_mean
 
 _BASE_SLOTS = 2  # the base branch B is as wide as two experts
 _SLOTS = len(FACTORS) + _BASE_SLOTS

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import torch
-from damenet.configs.training import Ablation
 from torch import Tensor, nn
 
+from damenet.configs.training import Ablation
 from damenet.core.factors import FACTORS
 
 STAGES = 5

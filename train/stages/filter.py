@@ -6,6 +6,12 @@ cost: alone, it sees about ten times as many in a minute as it would in stage II
 
 import cv2
 import numpy as np
+from numpy.random import Generator
+
+from damenet.core import views
+from damenet.mdur.camera import jpeg, to_floats, to_frame
+from damenet.mdur.degrade import plan
+from damenet.mdur.tasks import Task
 from damenet.train import losses
 from damenet.train.data.batches import Batch, Batches, PhotoPool, Sample, mask_with_errors
 from damenet.train.data.scenes import cut_frame
@@ -13,12 +19,6 @@ from damenet.train.models.damenet import DameNet
 from damenet.train.models.edge.spectrum import FILTERED_FACTORS, inside_border
 from damenet.train.models.tensors import from_frames
 from damenet.train.stages.objective import Objective, Outcome
-from numpy.random import Generator
-
-from damenet.core import views
-from damenet.mdur.camera import jpeg, to_floats, to_frame
-from damenet.mdur.degrade import plan
-from damenet.mdur.tasks import Task
 
 _FILTER_FLOOR = 2e-5
 _FRAME_HW = (128, 192)

@@ -9,6 +9,12 @@ from pathlib import Path
 import cv2
 import torch
 from accelerate import Accelerator
+from torch import Tensor
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from damenet.bundle.manifest import TrainingRecord
+from damenet.errors import DamenetError
 from damenet.train.data.batches import Batch
 from damenet.train.data.material import Material
 from damenet.train.models.damenet import DameNet
@@ -16,12 +22,6 @@ from damenet.train.monitor import Monitor
 from damenet.train.optimizer import learning_rate, make_optimizer
 from damenet.train.stages.objective import Objective
 from damenet.train.state import RunState, section
-from torch import Tensor
-from torch.utils.data import DataLoader
-from tqdm import tqdm
-
-from damenet.bundle.manifest import TrainingRecord
-from damenet.errors import DamenetError
 
 
 class Stage:

@@ -2,11 +2,12 @@
 
 from typing import Literal, NamedTuple
 
+from torch import Tensor, nn
+
 from damenet.configs.training import StageConfig
 from damenet.train.data.batches import Batches
 from damenet.train.models.fdpm import FDPM, Percept
 from damenet.train.models.tensors import from_frames
-from torch import Tensor, nn
 
 
 class Outcome(NamedTuple):

@@ -3,12 +3,6 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
-from damenet.train import losses
-from damenet.train.data.batches import Batch, Batches, Sample
-from damenet.train.data.scenes import cut_frame, punchy
-from damenet.train.models.damenet import DameNet
-from damenet.train.models.tensors import from_frames
-from damenet.train.stages.objective import Objective, Outcome, perceive
 from numpy.random import Generator
 
 from damenet.core import views
@@ -20,6 +14,12 @@ from damenet.mdur.degrade import STRENGTHS, Degraded, degrade
 from damenet.mdur.fields import veil
 from damenet.mdur.tasks import CLEAN, MIXES, Task, task_label
 from damenet.mdur.things import lettering
+from damenet.train import losses
+from damenet.train.data.batches import Batch, Batches, Sample
+from damenet.train.data.scenes import cut_frame, punchy
+from damenet.train.models.damenet import DameNet
+from damenet.train.models.tensors import from_frames
+from damenet.train.stages.objective import Objective, Outcome, perceive
 
 _LIGHT_STRENGTHS = [STRENGTHS.index(name) for name in ("haze", "airlight", "gain", "gamma")]
 _SUNLIT_SHARE = 0.08  # bright with deep shadows: easily mistaken for over-exposure

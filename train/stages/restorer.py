@@ -6,7 +6,16 @@ import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.random import Generator
+from torch import Tensor
+
 from damenet.configs.training import TrainConfig
+from damenet.core import views
+from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
+from damenet.core.frames import Floats, Frame
+from damenet.mdur.camera import jpeg, to_floats, to_frame
+from damenet.mdur.degrade import degrade, plan
+from damenet.mdur.tasks import CLEAN, Task, task_mask
 from damenet.train import losses
 from damenet.train.data.batches import Batch, Batches, Sample
 from damenet.train.models.base import apply_tone, low_pass
@@ -15,15 +24,6 @@ from damenet.train.models.edge.spectrum import RADIUS, inside_border
 from damenet.train.models.tensors import from_frames
 from damenet.train.models.tokens import Condition
 from damenet.train.stages.objective import Objective, Outcome, perceive
-from numpy.random import Generator
-from torch import Tensor
-
-from damenet.core import views
-from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
-from damenet.core.frames import Floats, Frame
-from damenet.mdur.camera import jpeg, to_floats, to_frame
-from damenet.mdur.degrade import degrade, plan
-from damenet.mdur.tasks import CLEAN, Task, task_mask
 
 
 def is_bordered(config: TrainConfig) -> bool:

@@ -5,14 +5,6 @@ from functools import cache
 import cv2
 import numpy as np
 import torch
-from damenet.train import losses
-from damenet.train.data.batches import Batch, Batches, PhotoPool, Sample, mask_with_errors
-from damenet.train.data.scenes import graded
-from damenet.train.models.base import apply_tone
-from damenet.train.models.damenet import DameNet
-from damenet.train.models.tensors import from_frames, luma
-from damenet.train.models.tokens import Condition
-from damenet.train.stages.objective import Objective, Outcome
 from numpy.random import Generator
 from numpy.typing import NDArray
 
@@ -23,6 +15,14 @@ from damenet.mdur import scenery
 from damenet.mdur.camera import to_floats, to_frame
 from damenet.mdur.degrade import Step, plan
 from damenet.mdur.tasks import Task, task_mask
+from damenet.train import losses
+from damenet.train.data.batches import Batch, Batches, PhotoPool, Sample, mask_with_errors
+from damenet.train.data.scenes import graded
+from damenet.train.models.base import apply_tone
+from damenet.train.models.damenet import DameNet
+from damenet.train.models.tensors import from_frames, luma
+from damenet.train.models.tokens import Condition
+from damenet.train.stages.objective import Objective, Outcome
 
 _TONE_FLOOR = 3e-4  # about the squared error that the spatial factors leave
 _FALSE_ALARMS = 0.14

@@ -10,18 +10,11 @@ import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
-from damenet.configs.training import TrainConfig
-from damenet.train.data.batches import Batch, Sample
-from damenet.train.data.flights import FlightBatches
-from damenet.train.data.material import Material
-from damenet.train.models.damenet import DameNet
-from damenet.train.models.edge.video import moved
-from damenet.train.models.tensors import from_frames
-from damenet.train.stages.objective import Objective, Outcome
 from numpy.random import Generator
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from damenet.configs.training import TrainConfig
 from damenet.core import views
 from damenet.core.factors import FACTORS, SPATIAL_FACTORS
 from damenet.core.frames import Floats
@@ -30,6 +23,13 @@ from damenet.mdur.camera import h264_clip, to_frame
 from damenet.mdur.clips import ClipWeather
 from damenet.mdur.fields import smooth_field
 from damenet.mdur.tasks import Task, task_mask
+from damenet.train.data.batches import Batch, Sample
+from damenet.train.data.flights import FlightBatches
+from damenet.train.data.material import Material
+from damenet.train.models.damenet import DameNet
+from damenet.train.models.edge.video import moved
+from damenet.train.models.tensors import from_frames
+from damenet.train.stages.objective import Objective, Outcome
 
 _SIZE_HW = (64, 64)
 _FRAMES = 10

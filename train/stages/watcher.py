@@ -2,18 +2,18 @@
 
 import numpy as np
 import torch.nn.functional as F
-from damenet.train.data.batches import Batch, Sample
-from damenet.train.data.flights import FlightBatches
-from damenet.train.models.damenet import DameNet
-from damenet.train.models.edge.watcher import WATCHED
-from damenet.train.models.tensors import from_frames
-from damenet.train.stages.objective import Objective, Outcome
 from numpy.random import Generator
 
 from damenet.core import views
 from damenet.mdur.camera import h264_clip, to_frame
 from damenet.mdur.clips import ClipWeather
 from damenet.mdur.tasks import Task, task_mask
+from damenet.train.data.batches import Batch, Sample
+from damenet.train.data.flights import FlightBatches
+from damenet.train.models.damenet import DameNet
+from damenet.train.models.edge.watcher import WATCHED
+from damenet.train.models.tensors import from_frames
+from damenet.train.stages.objective import Objective, Outcome
 
 
 class WatcherBatches(FlightBatches):

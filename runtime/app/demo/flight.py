@@ -7,17 +7,17 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from damenet.runtime.app.demo.walker import Walker
-from damenet.runtime.capture import Capture
-from damenet.runtime.restorer import Result
-from damenet.runtime.sinks.overlay import side_by_side
-from damenet.runtime.sources.base import Source, check_frame_size
 
 from damenet.core.frames import Frame
 from damenet.core.photos import Photo
 from damenet.errors import DamenetError
 from damenet.mdur.clips import ClipWeather
 from damenet.mdur.tasks import FACTORS, Task
+from damenet.runtime.app.demo.walker import Walker
+from damenet.runtime.capture import Capture
+from damenet.runtime.restorer import Result
+from damenet.runtime.sinks.overlay import side_by_side
+from damenet.runtime.sources.base import Source, check_frame_size
 
 SHIPPED_PHOTO = Path(__file__).with_name("palace.jpg")
 _CREDIT = "Photo: danielbuechele, CC BY 2.0"

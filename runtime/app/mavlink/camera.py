@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 from threading import Event, Thread
 from typing import Any, NamedTuple
 
+from pymavlink.dialects.v20 import common as mavlink
+
+from damenet import __version__
+from damenet.core.frames import Frame
+from damenet.errors import DamenetError
 from damenet.runtime.app.mavlink.link import Link
 from damenet.runtime.app.mavlink.parameters import NAMES, Parameters
 from damenet.runtime.app.mavlink.reports import Reporter
 from damenet.runtime.app.monitor import Monitor
 from damenet.runtime.app.status import Problem
 from damenet.runtime.restorer import Result
-from pymavlink.dialects.v20 import common as mavlink
-
-from damenet import __version__
-from damenet.core.frames import Frame
-from damenet.errors import DamenetError
 
 logger = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ import time
 from collections import deque
 from typing import Any
 
-from damenet.runtime.app.mavlink.framing import Framer
 from pymavlink import mavutil
 from pymavlink.dialects.v20 import common as mavlink
 
 from damenet.errors import DamenetError
+from damenet.runtime.app.mavlink.framing import Framer
 
 logger = logging.getLogger(__name__)
 

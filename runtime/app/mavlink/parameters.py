@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from damenet.configs.stream import Switch, TierChoice
-from damenet.runtime.app.monitor import Monitor
-
 from damenet.core.factors import FACTORS
 from damenet.errors import DamenetError
+from damenet.runtime.app.monitor import Monitor
 
 _TIERS, _SWITCHES = get_args(TierChoice), get_args(Switch)
 _FACTORS = {f"DAME_{factor.upper()[:10]}": factor for factor in FACTORS}

@@ -2,9 +2,10 @@
 
 from typing import Any, get_args
 
+from pymavlink.dialects.v20 import common as mavlink
+
 from damenet.configs.stream import TierChoice
 from damenet.runtime.app.status import Status
-from pymavlink.dialects.v20 import common as mavlink
 
 _NAME_BYTES, _TEXT_BYTES = 10, 50
 _MAX_CHUNKS = 4

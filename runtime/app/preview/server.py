@@ -15,11 +15,11 @@ from urllib.parse import parse_qsl
 
 import cv2
 import numpy as np
-from damenet.configs.stream import Endpoint
-from damenet.runtime.app.monitor import Monitor
 
+from damenet.configs.stream import Endpoint
 from damenet.core.frames import Frame
 from damenet.errors import DamenetError
+from damenet.runtime.app.monitor import Monitor
 
 logger = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from damenet.runtime.sources.base import check_frame_size
 
 from damenet.core.frames import Frame
 from damenet.errors import DamenetError
+from damenet.runtime.sources.base import check_frame_size
 
 
 class _Layout(NamedTuple):

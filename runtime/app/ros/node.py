@@ -6,7 +6,12 @@ from threading import Event, Thread
 from typing import Any
 
 import rclpy
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.signals import SignalHandlerOptions
+
 from damenet.configs.stream import StreamConfig
+from damenet.errors import DamenetError
 from damenet.runtime.app.pipeline import Pipeline
 from damenet.runtime.app.ros.parameters import offer_parameters
 from damenet.runtime.app.ros.topics import ImageTopics
@@ -15,11 +20,6 @@ from damenet.runtime.app.stand_in import AnyRestorer
 from damenet.runtime.app.status import Status
 from damenet.runtime.app.systemd import ServiceWatchdog
 from damenet.runtime.sinks.plan import plan_outputs
-from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from rclpy.executors import SingleThreadedExecutor
-from rclpy.signals import SignalHandlerOptions
-
-from damenet.errors import DamenetError
 
 _POLL_S = 0.1
 _LEVELS = {"warning": DiagnosticStatus.WARN, "error": DiagnosticStatus.ERROR}

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from damenet.runtime.app.monitor import Monitor
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 
 from damenet.core.factors import FACTORS
 from damenet.errors import DamenetError
+from damenet.runtime.app.monitor import Monitor
 
 _FACTOR = "factor."
 _DESCRIPTIONS = {

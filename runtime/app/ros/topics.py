@@ -7,16 +7,16 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import Image
+
+from damenet.errors import DamenetError
 from damenet.runtime.app.handoff import Handoff
 from damenet.runtime.app.ros.images import encode_like, read_frame
 from damenet.runtime.app.status import Problem
 from damenet.runtime.capture import NOMINAL_FPS, Capture
 from damenet.runtime.restorer import Result
 from damenet.runtime.sources import Source
-from rclpy.qos import QoSProfile, ReliabilityPolicy
-from sensor_msgs.msg import Image
-
-from damenet.errors import DamenetError
 
 
 class ImageTopics(Source):

@@ -7,14 +7,14 @@ histogram, are part of the curve and of its training. Each is monotone, so the c
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
+from damenet.core.curve import MAP_PLANE, TABLE_SHAPE, TOP
 from damenet.train.models.base import BLACK, window_weights
 from damenet.train.models.edge.light import SCENE_WIDTH, LightReader, bounded
 from damenet.train.models.layers import zeroed
 from damenet.train.models.tensors import luma, per_channel, spatial_mean
 from damenet.train.models.tokens import Condition
-from torch import Tensor, nn
-
-from damenet.core.curve import MAP_PLANE, TABLE_SHAPE, TOP
 
 _BOUNDS = {
     "steepest": 12.0,  # from black: any more shows the camera's blocks, not the scene

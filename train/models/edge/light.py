@@ -2,6 +2,9 @@
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
+from damenet.core.factors import FACTORS, GLOBAL_FACTORS
 from damenet.train.models.edge.statistics import (
     CELL_FEATURES,
     HISTOGRAM_FEATURES,
@@ -10,9 +13,6 @@ from damenet.train.models.edge.statistics import (
 from damenet.train.models.layers import rectified, zeroed
 from damenet.train.models.moe import membership
 from damenet.train.models.tensors import per_channel, spatial_mean
-from torch import Tensor, nn
-
-from damenet.core.factors import FACTORS, GLOBAL_FACTORS
 
 _WIDTH = 48
 SCENE_WIDTH = 160

@@ -4,9 +4,10 @@ import math
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from damenet.train.models.layers import Resample, rectified, zeroed
 from damenet.train.models.tensors import per_channel
-from torch import Tensor, nn
 
 
 class Stem(nn.Module):

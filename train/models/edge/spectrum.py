@@ -9,12 +9,12 @@ import math
 
 import torch
 import torch.nn.functional as F
-from damenet.train.models.layers import zeroed
-from damenet.train.models.moe import membership
-from damenet.train.models.tensors import MID_GREY, per_channel, spatial_mean
 from torch import Tensor, nn
 
 from damenet.core.factors import FACTORS
+from damenet.train.models.layers import zeroed
+from damenet.train.models.moe import membership
+from damenet.train.models.tensors import MID_GREY, per_channel, spatial_mean
 
 FILTERED_FACTORS = ("blur", "noise", "artifact")
 RADIUS = 8

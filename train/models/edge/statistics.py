@@ -2,8 +2,9 @@
 
 import torch
 import torch.nn.functional as F
-from damenet.train.models.tensors import spatial_mean
 from torch import Tensor, nn
+
+from damenet.train.models.tensors import spatial_mean
 
 CELLS = 16
 CELL_FEATURES = 21

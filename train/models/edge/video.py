@@ -9,16 +9,16 @@ from collections.abc import Collection
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor, nn
+
 from damenet.configs.training import Ablation, RestorerConfig, VideoConfig
+from damenet.core.factors import FACTORS, SPATIAL_FACTORS
+from damenet.core.planes import LUMA_PLANES
 from damenet.train.models.backbone import Block
 from damenet.train.models.layers import Resample, rectified, zeroed
 from damenet.train.models.moe import Gate
 from damenet.train.models.tensors import MID_GREY, per_channel, spatial_mean
 from damenet.train.models.tokens import Condition, TokenEncoder
-from torch import Tensor, nn
-
-from damenet.core.factors import FACTORS, SPATIAL_FACTORS
-from damenet.core.planes import LUMA_PLANES
 
 SIZE_MULTIPLE = 32
 _PLANES = 6

@@ -4,9 +4,10 @@ In one frame, sheep look like snow and real rain looks like nothing. In two, wha
 """
 
 import torch
+from torch import Tensor, nn
+
 from damenet.train.models.layers import normalised
 from damenet.train.models.tensors import per_channel, spatial_mean
-from torch import Tensor, nn
 
 WATCHED = ("rain", "snow")
 
