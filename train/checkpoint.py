@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch.nn.functional as F
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -111,8 +112,10 @@ def _digest(tensors: dict[str, Tensor]) -> str:
 
 
 def _wiped(weights: dict[str, Tensor], untrained: DameNet) -> str | None:
-    """Formats 1 and 2 have no hash. But no training turns weights that start random into zeros."""
+    """Formats 1 and 2 have no hash. But no training turns a long run of random weights to zero."""
     for name, start in untrained.state_dict().items():
-        if name in weights and start.all() and (weights[name] == 0).sum() >= _WIPED_VALUES:
-            return name
+        if name in weights and start.all():
+            kept = F.pad(weights[name].flatten(), (1, 1), value=1).nonzero()[:, 0]
+            if kept.diff().max() > _WIPED_VALUES:
+                return name
     return None

@@ -82,6 +82,8 @@ class _Checked(Backend):
     def run_resident(
         self, name: Network, inputs: Tensors, keep: Collection[str], fetch: Collection[str]
     ) -> tuple[Tensors, Mapping[str, Resident]]:
+        if not self.on_gpu:  # OpenCV moves the history, so it must come back as arrays
+            return super().run_resident(name, inputs, keep, fetch)
         outputs, kept = self.backend.run_resident(name, inputs, keep, fetch)
         return self._noted(outputs), kept
 

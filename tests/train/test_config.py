@@ -29,7 +29,7 @@ def test_yaml_loads_as_any_editor_saves_it(tmp_path, encoding, newline):
         ("stage2:\n\tsteps: 1\n", "line 2"),
         ("data:\n  emphasis: {fog: 2}\n", "data.emphasis: fog"),
         ("extends: egde\n", "egde"),
-        ("version: 2\n", "version"),
+        ("version: 3\n", "version"),
         ("- a list\n", "key: value"),
         ("#" * 300_000, "limit"),
     ],
@@ -54,7 +54,7 @@ def test_shorthands_mean_what_they_say(tmp_path):
     assert load_config("finetune", ["data.emphasis={}"]).data.emphasis == {}
 
 
-@pytest.mark.parametrize("profile", sorted(path.stem for path in PROFILES.iterdir()))
+@pytest.mark.parametrize("profile", sorted(path.stem for path in PROFILES.rglob("*.yaml")))
 def test_a_resolved_config_loads_back_the_same(tmp_path, profile):
     config = load_config(profile, ["stage2.steps=5"])
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config.model_dump(mode="json")))
