@@ -5,6 +5,9 @@ square root of luma (columns, 0 to 1): the new luma, a gain on colour, and offse
 The fifth is that map, over the whole frame. Any mix of two tones is a tone.
 """
 
+import math
+import threading
+
 import cv2
 import numpy as np
 
@@ -18,7 +21,9 @@ TOP = 242 / 255
 
 _GAIN_STEPS = 32  # to a unit of colour gain
 _ROWS = 256
-_STRIP_PX = 60_000  # a strip's planes stay in the cache, and in memory that is used again
+_TOP_LEVEL = round(255 * TOP)
+_ROUNDING_LEVELS = 2  # by which a channel may differ from what its rounded chroma says
+_STRIP_PX = 90_000  # stays in the cache, and OpenCV does not wake its own threads for it
 
 
 def _interpolation(places: Floats, knots: int) -> Floats:
@@ -30,6 +35,8 @@ _DOWN = _interpolation(np.linspace(0, 1, _ROWS), TABLE_SHAPE[1])
 _ACROSS = _interpolation(np.sqrt(np.linspace(0, 1, 256)), TABLE_SHAPE[2]).T.copy()
 _SCALES = np.array([255, _GAIN_STEPS, 255, 255], np.float32)[:, None, None]
 _BIASES = np.array([0, 0, 128, 128], np.float32)[:, None, None]
+_MOST = np.array([np.inf, 127, np.inf, np.inf], np.float32)[:, None, None]
+"""A gain of almost 4, which no model reaches, fits a signed byte: those multiply twice as fast."""
 
 
 def apply_table(frame_bgr: Frame, tone: Floats) -> Frame:
@@ -41,31 +48,76 @@ def apply_table(frame_bgr: Frame, tone: Floats) -> Frame:
     table, toned = _table(tone), np.empty(frame_bgr.shape, np.uint8)
     step = max(1, _STRIP_PX // width)
     strips = [slice(top, top + step) for top in range(0, height, step)]
-    share_out(lambda strip: _apply(frame_bgr[strip], rows[strip], table, toned[strip]), strips)
+    benches: dict[tuple[int, int], _Bench] = {}
+
+    def work(strip: slice) -> None:
+        key = threading.get_ident(), len(rows[strip])
+        if key not in benches:
+            benches[key] = _Bench(rows[strip].shape)
+        benches[key].apply(frame_bgr[strip], rows[strip], table, toned[strip])
+
+    share_out(work, strips)
     return toned
 
 
-def _apply(strip_bgr: Frame, rows: Frame, table: Frame, toned: Frame) -> None:
-    luma, *chroma = cv2.split(cv2.cvtColor(strip_bgr, cv2.COLOR_BGR2YCrCb))
-    places = cv2.merge([luma, rows]).view("<u2")
-    lit, gain, *offsets = cv2.split(table.take(places, mode="wrap").view(np.uint8))  # unchecked
+class _Bench:
+    """The planes in which one thread works on strip after strip, so that they stay in the cache."""
 
-    blue, green, red = cv2.split(strip_bgr)
-    highest = cv2.max(cv2.max(blue, green), red)
-    room = cv2.subtract(cv2.max(highest, np.full_like(luma, round(255 * TOP))), lit)
-    used = cv2.max(cv2.subtract(highest, luma), np.ones_like(luma))
-    gain = cv2.min(gain, cv2.divide(room, used, scale=_GAIN_STEPS))
-    coloured = []
-    for plane, offset in zip(chroma, offsets, strict=True):
-        signed = np.bitwise_xor(plane, 128).view(np.int8)
-        scaled = cv2.multiply(signed, gain, None, 1 / _GAIN_STEPS, cv2.CV_8S)
-        coloured.append(cv2.add(scaled, offset.view(np.int8)).view(np.uint8) ^ 128)
-    cv2.cvtColor(cv2.merge([lit, *coloured]), cv2.COLOR_YCrCb2BGR, toned)
+    def __init__(self, size_hw: tuple[int, ...]) -> None:
+        planes = _staggered(10, size_hw)
+        self._given, self._found, self._spare = planes[:3], planes[3:7], planes[7:]
+        self._pairs = np.empty((*size_hw, 2), np.uint8)
+        self._entries = np.empty((*size_hw, 1), np.uint32)
+        (self._merged,) = _staggered(1, (*size_hw, 3))
+
+    def apply(self, strip_bgr: Frame, rows: Frame, table: Frame, toned: Frame) -> None:
+        ycrcb = cv2.cvtColor(strip_bgr, cv2.COLOR_BGR2YCrCb, self._merged)
+        luma, *chroma = cv2.split(ycrcb, self._given)
+        places = cv2.merge([luma, rows], self._pairs).view("<u2")
+        table.take(places, out=self._entries, mode="clip")  # the quickest mode
+        lit, gain, *offsets = cv2.split(self._entries.view(np.uint8), self._found)
+        if _may_pass_top(lit, gain, *chroma):
+            cv2.min(gain, self._most_gain(strip_bgr, luma, lit), gain)
+
+        for plane, offset in zip(chroma, offsets, strict=True):
+            signed = np.bitwise_xor(plane, 128, plane).view(np.int8)
+            cv2.multiply(signed, gain.view(np.int8), signed, 1 / _GAIN_STEPS)
+            cv2.add(signed, offset.view(np.int8), signed)
+            np.bitwise_xor(plane, 128, plane)
+        cv2.cvtColor(cv2.merge([lit, *chroma], self._merged), cv2.COLOR_YCrCb2BGR, toned)
+
+    def _most_gain(self, strip_bgr: Frame, luma: Frame, lit: Frame) -> Frame:
+        highest, room, used = cv2.split(strip_bgr, self._spare)
+        cv2.max(cv2.max(highest, room, highest), used, highest)
+        room.fill(1)
+        cv2.max(cv2.subtract(highest, luma, used), room, used)
+        room.fill(_TOP_LEVEL)
+        cv2.subtract(cv2.max(highest, room, room), lit, room)
+        return cv2.divide(room, used, room, _GAIN_STEPS)
+
+
+def _may_pass_top(lit: Frame, gain: Frame, cr: Frame, cb: Frame) -> bool:
+    """Whether the most light, gain and colour of a strip would pass `TOP`, were they one pixel."""
+    room = _TOP_LEVEL - int(lit.max())
+    if room <= 0:
+        return True
+    red, blue = 1.403 * (int(cr.max()) - 128), 1.773 * (int(cb.max()) - 128)
+    green = 0.714 * (128 - int(cr.min())) + 0.344 * (128 - int(cb.min()))
+    return (max(red, green, blue) + _ROUNDING_LEVELS) * int(gain.max()) > room * _GAIN_STEPS
+
+
+def _staggered(count: int, shape: tuple[int, ...]) -> list[Frame]:
+    """Empty arrays that are not aligned in memory, either with each other or with a vector.
+
+    Into aligned ones, OpenCV's `split` and `merge` write past the cache, up to ten times as slowly.
+    """
+    size = math.prod(shape)
+    return [row[1 : size + 1].reshape(shape) for row in np.empty((count, size + 1 | 1), np.uint8)]
 
 
 def _table(tone: Floats) -> Frame:
-    """(256 * 256,) uint32, by map value and luma: a byte for each plane, the offsets signed."""
-    planes = _DOWN @ (np.maximum(tone[:MAP_PLANE] * _SCALES + _BIASES, 0) @ _ACROSS)
-    lit, gain, *offsets = (cv2.convertScaleAbs(plane) for plane in planes)
+    """(256 * 256,) uint32, by map value and luma: a byte for each plane, all but luma signed."""
+    knots = np.clip(tone[:MAP_PLANE] * _SCALES + _BIASES, 0, _MOST)
+    lit, gain, *offsets = (cv2.convertScaleAbs(_DOWN @ plane) for plane in knots @ _ACROSS)
     signed = (np.bitwise_xor(offset, 128) for offset in offsets)
     return cv2.merge([lit, gain, *signed]).view(np.uint32).ravel()

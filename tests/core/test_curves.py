@@ -28,6 +28,23 @@ def test_the_table_curve_is_the_same_in_strips_as_whole(monkeypatch):
     np.testing.assert_array_equal(in_strips, curve.apply_table(frame, tone))
 
 
+def test_the_limit_on_colour_is_skipped_only_where_it_changes_nothing(monkeypatch):
+    rng, tone = np.random.default_rng(0), np.zeros(curve.TABLE_SHAPE, np.float32)
+    limited = 0
+    for colour in rng.integers(0, 256, (300, 3)):
+        frame = np.full((2, 5, 3), colour, np.uint8)
+        gain, above_luma = rng.uniform(1, 3.4), colour.max() - colour @ (0.114, 0.587, 0.299)
+        tone[0], tone[1] = curve.TOP - (gain * above_luma + rng.uniform(-8, 8)) / 255, gain
+        pictures = [curve.apply_table(frame, tone)]
+        for answer in (True, False):
+            with monkeypatch.context() as patch:
+                patch.setattr(curve, "_may_pass_top", lambda *_, answer=answer: answer)
+                pictures.append(curve.apply_table(frame, tone))
+        np.testing.assert_array_equal(pictures[0], pictures[1])
+        limited += not np.array_equal(pictures[1], pictures[2])
+    assert 50 < limited < 250
+
+
 def test_each_job_is_done_once_and_a_failure_is_not_lost(monkeypatch):
     monkeypatch.setattr(cv2, "getNumThreads", lambda: 3)
     done = []
