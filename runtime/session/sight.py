@@ -17,8 +17,8 @@ from damenet.runtime.session.memory import Memory
 from damenet.runtime.session.recent import Recent, noted
 
 TONE_MEMORY_S = 0.8
-LOOK_EVERY_S = 0.155
-"""A third of the scores' time constant, so that looking more often would change little."""
+LOOK_EVERY_S = 0.19
+"""Well under half the scores' time constant, so that looking more often would change little."""
 
 _PERCEPTION_MEMORY_S = 0.5
 _ON_MARGIN = 0.2  # of the way from a threshold up to 1
