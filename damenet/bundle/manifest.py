@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt, model_validator
 
 from damenet.bundle.tensors import Specs, describe_tensors
+from damenet.core.curve import TABLE_SHAPE
 from damenet.core.factors import FACTORS
 from damenet.core.files import replacing
 from damenet.core.settings import MAX_CONFIG_BYTES, Settings, parse_json, validated
@@ -144,6 +145,8 @@ class Manifest(Settings):
         given = self.graphs["condition"].outputs
         if len({"tone" in self.graphs, "tone" in given, self.curve is not None}) > 1:
             raise ValueError("curve, the tone graph and the condition's tone come together")
+        if self.curve and (given["tone"].shape[1:] == TABLE_SHAPE) != (self.curve == "table"):
+            raise ValueError(f"the condition's tone is not a {self.curve} curve")
         if ("video" in self.graphs) != ("warp" in self.graphs):
             raise ValueError("the video and warp graphs come together")
         for network in self.graphs.keys() & _FROM_RUNTIME.keys():

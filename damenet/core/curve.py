@@ -89,10 +89,9 @@ class _Bench:
     def _most_gain(self, strip_bgr: Frame, luma: Frame, lit: Frame) -> Frame:
         highest, room, used = cv2.split(strip_bgr, self._spare)
         cv2.max(cv2.max(highest, room, highest), used, highest)
-        room.fill(1)
-        cv2.max(cv2.subtract(highest, luma, used), room, used)
+        cv2.addWeighted(highest, 1, luma, -1, 1, used)
         room.fill(_TOP_LEVEL)
-        cv2.subtract(cv2.max(highest, room, room), lit, room)
+        cv2.addWeighted(cv2.max(highest, room, room), 1, lit, -1, 1, room)
         return cv2.divide(room, used, room, _GAIN_STEPS)
 
 

@@ -173,6 +173,7 @@ def damage(manifest, path, value):
         ("graphs.condition", None, "condition graph"),
         ("graphs.warp", None, "come together"),
         ("curve", None, "come together"),
+        ("curve", "power", "not a power curve"),
         ("graphs.tone.inputs", {}, "must list"),
         ("graphs.video.inputs.video_vectors.shape", [1, 3], "no graph gives"),
         ("graphs.video.inputs.planes.shape", [1, 6, "depth", 9], "planes.shape"),

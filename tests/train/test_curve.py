@@ -70,8 +70,7 @@ def test_without_a_global_factor_the_curve_is_the_identity():
     assert np.array_equal(
         to_frames(apply_tone(from_frames(torch.tensor(PHOTO)[None]), tone))[0], PHOTO
     )
-    # OpenCV rounds to 8-bit YCrCb and back.
-    assert np.abs(curve.apply_table(PHOTO, tone[0].numpy()) - PHOTO.astype(int)).max() <= 2
+    assert np.abs(curve.apply_table(PHOTO, tone[0].numpy()) - PHOTO.astype(int)).max() <= 1
 
 
 @pytest.mark.parametrize("scene", SCENES)
