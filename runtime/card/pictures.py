@@ -91,7 +91,7 @@ class PictureTrack:
         wide = context.colorspace == _BT2020
         if context.pix_fmt == "yuv420p" and not wide and not self._fields:
             planes: Frame = cv2.cvtColor(frame_bgr, cv2.COLOR_BGR2YUV_I420)
-            return av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
+            return av.VideoFrame.from_ndarray(planes, "yuv420p")
         frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame_bgr), "bgr24")
         if self._fields:  # first, so that each field keeps its own colour
             self._fields.push(frame)

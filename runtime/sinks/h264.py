@@ -63,7 +63,7 @@ class X264:
     def encode(self, frame_bgr: Frame, pts: int) -> tuple[bytes, bool]:
         if self._context.pix_fmt == "yuv420p":
             planes: Frame = cv2.cvtColor(frame_bgr, cv2.COLOR_BGR2YUV_I420)
-            frame = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
+            frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
         else:
             frame = av.VideoFrame.from_ndarray(frame_bgr, "bgr24").reformat(
                 format="yuv444p", dst_colorspace="itu601", dst_color_range="MPEG"
