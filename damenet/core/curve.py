@@ -26,13 +26,10 @@ _ROUNDING_LEVELS = 2  # by which a channel may differ from what its rounded chro
 _STRIP_PX = 90_000  # stays in the cache, and OpenCV does not wake its own threads for it
 
 
-def _interpolation(places: Floats, knots: int) -> Floats:
-    distance = places[:, None] * (knots - 1) - np.arange(knots)
-    return np.maximum(0, 1 - np.abs(distance)).astype(np.float32)
-
-
-_DOWN = _interpolation(np.linspace(0, 1, _ROWS), TABLE_SHAPE[1])
-_ACROSS = _interpolation(np.sqrt(np.linspace(0, 1, 256)), TABLE_SHAPE[2]).T.copy()
+_COLUMNS = np.sqrt(np.linspace(0, 1, 256, dtype=np.float32)) * (TABLE_SHAPE[2] - 1)
+_LEFT = np.minimum(_COLUMNS.astype(int), TABLE_SHAPE[2] - 2)
+_RIGHT_SHARE = (_COLUMNS - _LEFT).astype(np.float32)
+_ROWS_A_KNOT = (_ROWS - 1) // (TABLE_SHAPE[1] - 1)
 _SCALES = np.array([255, _GAIN_STEPS, 255, 255], np.float32)[:, None, None]
 _BIASES = np.array([0, 0, 128, 128], np.float32)[:, None, None]
 _MOST = np.array([np.inf, 127, np.inf, np.inf], np.float32)[:, None, None]
@@ -117,6 +114,9 @@ def _staggered(count: int, shape: tuple[int, ...]) -> list[Frame]:
 def _table(tone: Floats) -> Frame:
     """(256 * 256,) uint32, by map value and luma: a byte for each plane, all but luma signed."""
     knots = np.clip(tone[:MAP_PLANE] * _SCALES + _BIASES, 0, _MOST)
-    lit, gain, *offsets = (cv2.convertScaleAbs(_DOWN @ plane) for plane in knots @ _ACROSS)
+    # No matrix products: they would wake BLAS's threads, which then spin on every core.
+    wide = knots[..., _LEFT] + np.diff(knots)[..., _LEFT] * _RIGHT_SHARE
+    tall = (cv2.resize(plane, (256, _ROWS_A_KNOT * len(plane))) for plane in wide)
+    lit, gain, *offsets = (cv2.convertScaleAbs(p[_ROWS_A_KNOT // 2 :][:_ROWS]) for p in tall)
     signed = (np.bitwise_xor(offset, 128) for offset in offsets)
     return cv2.merge([lit, gain, *signed]).view(np.uint32).ravel()
