@@ -35,6 +35,7 @@ CONTAINERS = {
     ".mkv": ("matroska", {"cluster_time_limit": "500"}),
     ".ts": ("mpegts", {}),
 }
+_HEADER_BYTES = 4096
 _SYNC_TICKS = TICKS_PER_S // 4
 
 
@@ -122,6 +123,7 @@ class _VideoFile:
         self._unplaced: list[tuple[int, int]] = []
         self._synced_pts = key.pts
         muxer, options = CONTAINERS[path.suffix.lower()]
+        _check_room_for_header(path)
         container = av.open(
             str(path.absolute()), "w", muxer, container_options=options | {"flush_packets": "1"}
         )
@@ -174,6 +176,19 @@ class _VideoFile:
             time_s = round((shown_pts - self._first_pts) / TICKS_PER_S, 6)
             self._places.add(given_pts, Place(str(self.path), self._placed, time_s))
             self._placed += 1
+
+
+def _check_room_for_header(path: Path) -> None:
+    """PyAV never closes a file whose header it could not write, so each retry would leak one."""
+    if path.is_fifo():
+        return
+    try:
+        path.write_bytes(bytes(_HEADER_BYTES))
+        path.write_bytes(b"")
+    except OSError:
+        if path.is_file() and path.stat().st_size < _HEADER_BYTES and os.access(path, os.W_OK):
+            path.unlink()
+        raise
 
 
 def _sync_folder(folder: Path) -> None:
