@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _WANTED_SHARE = 0.8
 _LEAST_SHARE = 0.5
+_MOST_PASSED_OVER = 4
 _NEGLIGIBLE_SHARE = 1e-3
 _SPARE = 0.5  # of the budget is kept for other scenes, as far as the wanted share allows
 _SCORE_DRIFT = 0.01
@@ -98,11 +99,18 @@ class _Ranking:
             needed = self.share(dict(list(layers.items())[:-1])) < _WANTED_SHARE
             return loss(layers).share_of(budget_db) <= (1 if needed else 1 - _SPARE)
 
-        return self.most(acceptable)
+        chosen = self.most(acceptable)
+        # A layer that is ranked too sturdy would keep all those after it out of INT8.
+        for _ in range(_MOST_PASSED_OVER):
+            if self.share(chosen) >= _WANTED_SHARE or len(chosen) == len(self.order):
+                break
+            del self.order[len(chosen)]
+            chosen = self.most(acceptable, len(chosen))
+        return chosen
 
-    def most(self, acceptable: Callable[[Layers], bool]) -> Layers:
+    def most(self, acceptable: Callable[[Layers], bool], good: int = 0) -> Layers:
         """The longest acceptable run of the sturdiest layers, by bisection."""
-        good, bad = 0, len(self.order) + 1
+        bad = len(self.order) + 1
         while bad - good > 1:
             middle = (good + bad) // 2
             good, bad = (middle, bad) if acceptable(dict(self.order[:middle])) else (good, middle)
