@@ -11,10 +11,50 @@ FLOW_STEP = 4
 _EROSION = np.ones((3, 3), np.uint8)  # 6 px of the frame
 _PATCH = 12
 _LEAST_SIDE = 2 * _PATCH  # of a picture that DIS takes
+_REFINEMENTS = 2
+_WINDOW_CELLS = 2.0
+_OUTLIER_LEVELS, _OUTLIER_PX = 12.0, 2.0
+_LEAST_SLOPE = 1.0  # levels a pixel; on flatter ground the coarse flow stands
+
+
+def follow(planes: Planes, last_output: Planes) -> Floats:
+    """The flow to move a stream's history by, in the form that `find_flow` gives.
+
+    It is found against the last output, which has no flakes for this frame's to be matched with.
+    """
+    flow = find_flow(guide(planes), guide(last_output))
+    now = cv2.resize(unpack_luma(planes), planes.shape[:0:-1], interpolation=cv2.INTER_AREA)
+    # As smooth as `now`, but at full size, so that it can be read between that one's pixels.
+    earlier = cv2.blur(unpack_luma(last_output), (2, 2))
+    slopes = [cv2.Sobel(earlier, -1, *axis, None, 1, 0.5, 128) for axis in ((1, 0), (0, 1))]
+    surface = cv2.merge([earlier, *slopes])
+    for _ in range(_REFINEMENTS):
+        flow += _correction(now, surface, flow)
+    return flow
+
+
+def _correction(now: Frame, surface: Frame, flow: Floats) -> Floats:
+    """One Lucas-Kanade step, without the pixels that differ by more than motion explains."""
+    across, down = _places(flow * np.float32(0.5), *now.shape)
+    level, *slopes = cv2.split(_sampled(surface, (2 * across + 1, 2 * down + 1), cv2.INTER_LINEAR))
+    error = cv2.subtract(now, level, dtype=cv2.CV_32F)
+    x, y = (np.subtract(slope, 128, dtype=np.float32) for slope in slopes)
+    explained = _OUTLIER_LEVELS**2 + _OUTLIER_PX**2 * (x * x + y * y)
+    weight = explained / (explained + error * error)
+    x, y, error = x * weight, y * weight, error * weight
+
+    def pooled(product: Floats) -> Floats:
+        cells = cv2.resize(product, flow.shape[1::-1], interpolation=cv2.INTER_AREA)
+        return cv2.GaussianBlur(cells, (11, 11), _WINDOW_CELLS)
+
+    xx, yy = (pooled(slope * slope) + _LEAST_SLOPE**2 for slope in (x, y))
+    xy, xe, ye = pooled(x * y), pooled(x * error), pooled(y * error)
+    determinant = xx * yy - xy * xy
+    return cv2.merge([(yy * xe - xy * ye) / determinant, (xx * ye - xy * xe) / determinant])
 
 
 def guide(planes: Planes) -> Frame:
-    """The small grey picture in which motion is found. Keep it for the next frame.
+    """The small grey picture in which motion is first found.
 
     Flow locks on to flakes and streaks, which are bright, so each place takes its darkest pixel.
     """

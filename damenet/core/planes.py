@@ -14,6 +14,7 @@ from damenet.core.frames import Frame
 Planes: TypeAlias = NDArray[Any]
 """(6, H/2, W/2) uint8."""
 LUMA_PLANES = 4
+_UNBLUR = np.array([-1, 8, -1], np.float32) / 6  # enlarging would take colour from small things
 
 
 def to_planes(frame_bgr: Frame) -> Planes:
@@ -28,7 +29,8 @@ def to_planes(frame_bgr: Frame) -> Planes:
 
 def from_planes(planes: Planes) -> Frame:
     luma = unpack_luma(planes)
-    chroma = [cv2.resize(plane, luma.shape[::-1]) for plane in planes[LUMA_PLANES:]]
+    crisp = (cv2.sepFilter2D(plane, -1, _UNBLUR, _UNBLUR) for plane in planes[LUMA_PLANES:])
+    chroma = [cv2.resize(plane, luma.shape[::-1]) for plane in crisp]
     return cv2.cvtColor(cv2.merge([luma, *chroma]), cv2.COLOR_YCrCb2BGR)
 
 

@@ -73,10 +73,10 @@ def _corners(shape: tuple[int, ...], size: int, count: int) -> list[tuple[int, i
 def _matched(crop: Frame, around: Frame) -> Frame:
     """The part of `around` that is most like `crop`: found at a quarter size, then refined."""
     size = len(crop)
-    small = (
-        cv2.resize(g, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA) for g in (around, crop)
-    )
-    x, y = cv2.minMaxLoc(cv2.matchTemplate(next(small), next(small), cv2.TM_SQDIFF))[2]
+    # Smoothed well, or rows of crops would turn into a moire that moves another way.
+    wide, small = (cv2.pyrDown(cv2.pyrDown(grey)) for grey in (around, crop))
+    inside = np.s_[1:-1, 1:-1] if size >= 16 else np.s_[:, :]  # the rim was smoothed on one side
+    x, y = cv2.minMaxLoc(cv2.matchTemplate(wide[inside], small[inside], cv2.TM_SQDIFF))[2]
     middle = np.array([4 * x, 4 * y]) + (size - 1) / 2
     near = cv2.getRectSubPix(around, (size + 8, size + 8), middle.tolist())
     errors = cv2.matchTemplate(near, crop, cv2.TM_SQDIFF)

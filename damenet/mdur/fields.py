@@ -36,3 +36,9 @@ def line_kernel(length_px: float, angle_rad: float, bend: float = 0.0) -> Floats
     columns = np.maximum(0, 1 - np.abs(taps - (along * cos - across * sin)))
     kernel = rows @ columns.T
     return (kernel / kernel.sum()).astype(np.float32)
+
+
+def crisped(x: Floats, rng: Generator) -> Floats:
+    """Sharpened as a drone's camera does it, which makes twigs and gravel look like noise."""
+    detail = x - cv2.GaussianBlur(x, (0, 0), rng.uniform(0.8, 2))
+    return np.clip(x + float(2.2 * rng.random() ** 1.5) * detail, 0, 1)

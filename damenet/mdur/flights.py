@@ -9,7 +9,7 @@ from numpy.random import Generator
 from damenet.core.frames import Floats, Frame
 from damenet.core.motion import FLOW_STEP
 from damenet.mdur.camera import to_floats
-from damenet.mdur.fields import smooth_field, veil
+from damenet.mdur.fields import crisped, smooth_field, veil
 from damenet.mdur.things import Layer, any_things, lettering
 
 _MARGIN_PX = 24
@@ -38,23 +38,26 @@ def fly(
     cameras = _path(size_hw, count, velocity, pace, grid, rng)
     canvas_hw = size_hw[0] + 2 * _MARGIN_PX, size_hw[1] + 2 * _MARGIN_PX
     ground = _patch(photo, canvas_hw, rng)
-    sway = rng.uniform(0.2, 1.5) * pace**0.5 if rng.random() < 0.25 else 0.0
+    sway = np.exp(rng.uniform(-1.8, 1.0)) * pace**0.5 if rng.random() < 0.3 else 0.0
     frames = [_seen(_swayed(ground, sway, rng), camera, size_hw) for camera in cameras]
     if rng.random() < 0.2:
         frames = _behind(frames, _patch(photo, canvas_hw, rng), cameras, pace, rng)
 
     things = [np.zeros(size_hw, np.float32) for _ in cameras]
 
-    def add(layer: Layer, views: list[Floats]) -> None:
+    def add(layer: Layer, views: list[Floats], first: int = 0) -> None:
         method = cv2.INTER_NEAREST if rng.random() < 0.3 else cv2.INTER_LINEAR
-        for index, view in enumerate(views):
+        for index, view in enumerate(views[first:], first):
             opacity = _seen(layer.opacity, view, size_hw, method)
             frames[index] = veil(frames[index], opacity, layer.colour_bgr)
-            things[index] = np.maximum(things[index], opacity)
+            if index > first or not first:  # when it first shows, it cannot be told from a flake
+                things[index] = np.maximum(things[index], opacity)
 
     for _ in range(rng.choice([0, 0, 1, 1, 1, 2])):
-        speed = rng.choice([0, rng.uniform(0, 1.5), rng.uniform(1.5, _FASTEST_THING_PX)])
-        add(any_things(canvas_hw, rng), _drifting(cameras, _heading(rng) * speed))
+        speeds = [0, rng.uniform(0, 2), rng.uniform(2, _FASTEST_THING_PX)]
+        layer, velocity_px = any_things(canvas_hw, rng), _heading(rng) * rng.choice(speeds)
+        first = int(rng.random() * count / 2) if rng.random() < 0.25 else 0  # from behind a tree
+        add(layer, _drifting(cameras, velocity_px), first)
     if rng.random() < 0.1:  # fixed to the camera's picture, under which the ground slides
         add(lettering(canvas_hw, rng, 2), _drifting(cameras, -velocity))
 
@@ -88,7 +91,7 @@ def _patch(photo: Frame, size_hw: tuple[int, int], rng: Generator) -> Floats:
     part = photo[top : top + height, left : left + width]
     x = to_floats(cv2.resize(part, size_hw[::-1], interpolation=cv2.INTER_CUBIC))
     if zoom > 1:
-        x = np.clip(x + float(rng.uniform(0, 1.2)) * (x - cv2.GaussianBlur(x, (0, 0), 1.5)), 0, 1)
+        x = crisped(x, rng)
     return x
 
 

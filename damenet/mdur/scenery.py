@@ -24,12 +24,15 @@ def fog(x: Floats, rng: Generator) -> tuple[Floats, Floats]:
     depth = (distance + 0.4 * rng.random() ** 2) * (1 + 0.25 * smooth_field(x.shape, rng))
     if rng.random() < 0.4:  # trees or a roof close by
         shape = smooth_field(x.shape, rng, int(rng.integers(3, 8))) + rows - rng.uniform(0.6, 1.2)
-        depth *= 1 - 0.85 * np.clip(8 * shape, 0, 1)
+        depth *= 1 - rng.uniform(0.8, 1) * np.clip(8 * shape, 0, 1)
+    elif rng.random() < 0.3:  # a bank of fog, out of which the high ground stands
+        shape = smooth_field(x.shape, rng, int(rng.integers(4, 10))) - rows + rng.uniform(0.6, 1)
+        depth = 0.15 * depth + rng.uniform(1.5, 3) * np.clip(1.2 * shape, 0, 1) ** 2
     transmission = np.exp(-depth).astype(np.float32)
     hue = np.exp(rng.normal(0.01, 0.045) * np.array([1, 0.1, -1]) + rng.normal(0, 0.008, 3))
     airlight = np.minimum(rng.uniform(0.58, 0.95) * hue, 1)
     # Under fog the light is flat, and the ground is darker than the sky.
-    ground = cv2.transform(x, rng.uniform(0.55, 1) * (0.8 * np.eye(3) + 0.2 / 3))
+    ground = cv2.transform(x, rng.uniform(0.4, 1) * (0.8 * np.eye(3) + 0.2 / 3))
     seen = veil(ground, 1 - transmission, airlight)
     wanted = veil(ground, 1 - np.minimum(_MOST_CONTRAST * transmission, 1), airlight)
     exposure = min(rng.uniform(0.4, 0.72) / float(seen.mean()), 1.04 / airlight.max())
@@ -94,5 +97,7 @@ def unveiled(hazy_bgr: Floats) -> Floats:
 
 def _towards_mean(x: Floats, least: float) -> Floats:
     """Brighter in the middle tones, if its mean is below `least`."""
-    room = x * (1 - x)
-    return x + room * min(max(least - float(x.mean()), 0) / (float(room.mean()) + 0.01), 0.8)
+    for _ in range(2):  # one larger step would no longer be monotone
+        room = x * (1 - x)
+        x = x + room * min(max(least - float(x.mean()), 0) / (float(room.mean()) + 0.01), 0.6)
+    return x

@@ -25,11 +25,11 @@ class Layer(NamedTuple):
 def any_things(size_hw: tuple[int, int], rng: Generator) -> Layer:
     """Some look just like flakes or streaks, so that only their motion tells them from weather."""
     kind = rng.random()
-    if kind < 0.5:
+    if kind < 0.55:
         return Layer(_figures(size_hw, rng), _clothing(rng))
-    if kind < 0.7:
+    if kind < 0.78:
         return Layer(_wires(size_hw, rng), np.full(3, rng.choice([0.05, 0.8, 0.9, 1, 1])))
-    falling = weather.snow if kind < 0.88 else weather.rain
+    falling = weather.snow if kind < 0.91 else weather.rain
     black = np.zeros((*size_hw, 3), np.float32)
     patch = np.clip(8 * smooth_field(size_hw, rng), 0, 1)
     return Layer(falling(black, rng, rng.random() < 0.4)[0][..., 0] * patch, np.ones(3))
@@ -47,6 +47,12 @@ def lettering(size_hw: tuple[int, int], rng: Generator, lines: int = 1) -> Layer
     return Layer(ink / np.float32(255), colour)
 
 
+def outline(text: Layer, rng: Generator) -> Layer:
+    """The dark edge or shadow that most overlays put under their lettering."""
+    reach = int(rng.integers(2, 6))
+    return Layer(cv2.dilate(text.opacity, np.ones((reach, reach), np.uint8)), np.zeros(3))
+
+
 def _clothing(rng: Generator) -> Floats:
     kind = rng.random()
     if kind < 0.6:
@@ -56,9 +62,10 @@ def _clothing(rng: Generator) -> Floats:
 
 def _figures(size_hw: tuple[int, int], rng: Generator) -> Floats:
     ink = np.zeros(size_hw, np.uint8)
-    for _ in range(1 + rng.poisson(size_hw[0] * size_hw[1] / 4500)):
+    tallest = rng.choice([7, 14])  # beside a large figure, a small one would count for little
+    for _ in range(1 + rng.poisson(size_hw[0] * size_hw[1] / 3000)):
         x, y = int(rng.integers(size_hw[1])), int(rng.integers(size_hw[0]))
-        tall = int(rng.integers(3, 14))
+        tall = int(rng.integers(3, tallest))
         wide, kind = max(1, round(tall * rng.uniform(0.25, 1))), rng.random()
         if kind < 0.3:
             cv2.rectangle(ink, (x, y), (x + wide - 1, y + tall - 1), 255, -1)
@@ -74,6 +81,7 @@ def _wires(size_hw: tuple[int, int], rng: Generator) -> Floats:
     ink = np.zeros(size_hw, np.uint8)
     for _ in range(rng.integers(1, 4)):
         middle, angle = rng.uniform(0.2, 0.8, 2) * size_hw[::-1], rng.uniform(0, np.pi)
+        angle = rng.normal(np.pi / 2, 0.3) if rng.random() < 0.4 else angle  # as rain falls
         half = max(size_hw) * np.array([np.cos(angle), np.sin(angle)])
         start, end = np.array([middle - half, middle + half]).round().astype(int).tolist()
         cv2.line(ink, start, end, 255, 1, cv2.LINE_AA if rng.random() < 0.6 else cv2.LINE_8)

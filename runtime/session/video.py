@@ -25,7 +25,7 @@ class _Past(NamedTuple):
 
     output: Resident
     input: Resident
-    guide: Frame
+    output_on_host: Planes
 
 
 class History(NamedTuple):
@@ -68,17 +68,17 @@ def restore_video(
 def _step(
     model: Model, planes: Planes, condition: Condition, past: _Past | None
 ) -> tuple[Planes, _Past]:
-    guide = motion.guide(planes)
     if past is None:
         earlier = [planes[None], planes[None, :LUMA_PLANES]]
     else:
-        earlier = _moved(model, past, motion.find_flow(guide, past.guide))
+        earlier = _moved(model, past, motion.follow(planes, past.output_on_host))
     inputs = {**condition.tensors, **dict(zip(_EARLIER, earlier, strict=True))}
     outputs, kept = model.backend.run_resident(
         "video", {**inputs, "planes": planes[None]}, ("planes", "output"), ("output", "health")
     )
     check_finite("video restorer", outputs)
-    return outputs["output"][0], _Past(kept["output"], kept["planes"], guide)
+    output = outputs["output"][0]
+    return output, _Past(kept["output"], kept["planes"], output)
 
 
 def _moved(model: Model, past: _Past, flow: Floats) -> list[Resident]:
@@ -92,7 +92,7 @@ def _moved(model: Model, past: _Past, flow: Floats) -> list[Resident]:
 def _unrestored(pixels: Frame) -> _Past:
     """The past of a tier that starts in mid-stream: the frame before, as it came."""
     planes = to_planes(pixels)
-    return _Past(planes[None], planes[None], motion.guide(planes))
+    return _Past(planes[None], planes[None], planes)
 
 
 def _same_tile(picture: Frame, tile: Tile) -> Frame:

@@ -11,6 +11,9 @@ from torch.utils.data import Dataset, default_collate
 from damenet.configs.training import TrainConfig
 from damenet.core.frames import Floats, Frame
 from damenet.core.photos import Photo
+from damenet.core.views import random_window
+from damenet.mdur import grounds
+from damenet.mdur.camera import to_floats, to_frame
 from damenet.mdur.tasks import (
     CLEAN,
     FACTORS,
@@ -27,6 +30,8 @@ Sample = dict[str, Floats]
 
 _LONGEST_SIDE = 2048
 _MASK_ERRORS = 0.08
+_WATER_SHARE, _CROP_SHARE = 0.14, 0.09  # each of `data.camera_share`
+_GROUND_HW = (256, 352)
 
 
 class PhotoPool:
@@ -92,7 +97,18 @@ class Batches(Dataset[Batch]):
 
     def clean_frame(self, position: int, rng: Generator) -> Frame:
         data = self.config.data
-        return cut_frame(self.pool.draw(position, rng), data.frame_hw, rng, data.vary_scenes)
+        return cut_frame(self.scene(position, rng), data.frame_hw, rng, data.vary_scenes)
+
+    def scene(self, position: int, rng: Generator) -> Frame:
+        """A clean photo, or now and then ground of a kind that few photos show."""
+        photo, data = self.pool.draw(position, rng), self.config.data
+        kind = rng.random() / data.camera_share if data.camera_share else 1.0
+        if kind < _WATER_SHARE:
+            return to_frame(grounds.open_water(_GROUND_HW, rng))
+        if kind < _WATER_SHARE + _CROP_SHARE:
+            part = photo[random_window(photo.shape, _GROUND_HW, rng)]
+            return to_frame(grounds.in_rows(to_floats(part), rng))
+        return photo
 
     def draw_tasks(self, count: int, rng: Generator) -> list[Task]:
         count = min(count, len(self.tasks))

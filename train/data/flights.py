@@ -36,7 +36,7 @@ class FlightBatches(Batches):
             start = self._filmed[int(rng.integers(len(self._filmed)))]
             if flight := filmed(start, size_hw, count, rng):
                 return flight
-        return fly(self.pool.draw(position, rng), size_hw, count, rng, grid)
+        return fly(self.scene(position, rng), size_hw, count, rng, grid)
 
 
 def filmed(start: Photo, size_hw: tuple[int, int], count: int, rng: Generator) -> Flight | None:
@@ -46,14 +46,14 @@ def filmed(start: Photo, size_hw: tuple[int, int], count: int, rng: Generator) -
     if len(frames) < count or any(np.less(frame.shape[:2], wide_hw).any() for frame in frames):
         return None
     window = random_window(frames[0].shape, wide_hw, rng, 8)
-    guides = [motion.guide(to_planes(frame[window])) for frame in frames]
+    planes = [to_planes(frame[window]) for frame in frames]
     inside = np.s_[_CONTEXT_PX:-_CONTEXT_PX, _CONTEXT_PX:-_CONTEXT_PX]
     edge = _CONTEXT_PX // motion.FLOW_STEP
     return Flight(
         [to_floats(frame[window][inside]) for frame in frames],
         [
-            motion.find_flow(now, earlier)[edge:-edge, edge:-edge]
-            for now, earlier in zip(guides, guides[:1] + guides, strict=False)
+            motion.follow(now, earlier)[edge:-edge, edge:-edge]
+            for now, earlier in zip(planes, planes[:1] + planes, strict=False)
         ],
         [np.zeros(size_hw, np.float32) for _ in frames],
     )

@@ -6,7 +6,8 @@ from numpy.random import Generator
 
 from damenet.core.frames import Frame
 from damenet.core.views import random_window
-from damenet.mdur.camera import h264, jpeg
+from damenet.mdur.camera import h264, jpeg, to_floats, to_frame
+from damenet.mdur.fields import crisped
 
 
 def cut_frame(
@@ -57,8 +58,10 @@ def punchy(frame: Frame, lift: float, rng: Generator) -> Frame:
 
 def _softened(frame: Frame, rng: Generator) -> Frame:
     """Another camera's sharpness and mild compression: still clean."""
-    if rng.random() < 0.3:
-        frame = cv2.GaussianBlur(frame, (3, 3), rng.uniform(0.3, 0.6))
+    if (sharpness := rng.random()) < 0.3:
+        frame = cv2.GaussianBlur(frame, (3, 3), rng.uniform(0.3, 0.65))
+    elif sharpness > 0.8:
+        frame = to_frame(crisped(to_floats(frame), rng))
     kind = rng.random()
     if kind < 0.2:
         return jpeg(frame, int(rng.integers(60, 96)))

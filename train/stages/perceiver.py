@@ -13,7 +13,7 @@ from damenet.mdur.camera import to_floats, to_frame
 from damenet.mdur.degrade import STRENGTHS, Degraded, degrade
 from damenet.mdur.fields import veil
 from damenet.mdur.tasks import CLEAN, MIXES, Task, task_label
-from damenet.mdur.things import lettering
+from damenet.mdur.things import lettering, outline
 from damenet.train import losses
 from damenet.train.data.batches import Batch, Batches, Sample
 from damenet.train.data.scenes import cut_frame, punchy
@@ -23,7 +23,7 @@ from damenet.train.stages.objective import Objective, Outcome, perceive
 
 _LIGHT_STRENGTHS = [STRENGTHS.index(name) for name in ("haze", "airlight", "gain", "gamma")]
 _SUNLIT_SHARE = 0.08  # bright with deep shadows: easily mistaken for over-exposure
-_UNPAIRED_SHARE, _OVERLAY_SHARE, _BLANK_SHARE = 0.4, 0.25, 0.03  # each of `data.camera_share`
+_UNPAIRED_SHARE, _OVERLAY_SHARE, _BLANK_SHARE = 0.35, 0.35, 0.02  # each of `data.camera_share`
 
 
 class PerceiverBatches(Batches):
@@ -49,7 +49,8 @@ class PerceiverBatches(Batches):
             tasks = [CLEAN] * len(tasks)
         if self._chance(_OVERLAY_SHARE, rng):
             text = lettering(clean.shape[:2], rng, int(rng.integers(1, 12)))
-            frames = [to_frame(veil(to_floats(frame), *text)) for frame in frames]
+            for layer in [outline(text, rng), text] if rng.random() < 0.6 else [text]:
+                frames = [to_frame(veil(to_floats(frame), *layer)) for frame in frames]
         return {
             "crops": np.array([[frame[window] for window in windows] for frame in frames]),
             "thumbnail": np.array([views.thumbnail(f, perceiver.thumbnail_size) for f in frames]),
@@ -83,6 +84,8 @@ class PerceiverBatches(Batches):
         if not real and lit in (["haze"], ["low_light"]) and self._chance(1.0, rng):
             x, real = to_floats(scene), lit[0]
             scene = to_frame(scenery.fog(x, rng)[0] if real == "haze" else scenery.night(x, rng))
+        elif not real and lit == ["over_exposure"] and self._chance(0.7, rng):
+            scene, real = to_frame(scenery.backlit(to_floats(scene), rng)[0]), lit[0]
         if real == "low_light":
             scene = to_frame(scenery.darker(to_floats(scene), rng))
         view = degrade(scene, tuple(f for f in task if f != real), rng, self.config.data.wide_share)

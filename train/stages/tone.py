@@ -14,6 +14,7 @@ from damenet.core.frames import Floats, Frame
 from damenet.mdur import scenery
 from damenet.mdur.camera import to_floats, to_frame
 from damenet.mdur.degrade import Step, plan
+from damenet.mdur.fields import smooth_field
 from damenet.mdur.tasks import Task, task_mask
 from damenet.train import losses
 from damenet.train.data.batches import Batch, Batches, PhotoPool, Sample, mask_with_errors
@@ -59,7 +60,7 @@ class OverviewBatches(Batches):
             scene, wanted = self._from_a_camera(position, lit[0], rng)
             seen, task = [scene], tuple(factor for factor in task if factor in SPATIAL_FACTORS)
         else:
-            photo = self.pool.draw(position, rng)
+            photo = self.scene(position, rng)
             seen = [to_floats(x) for x in self._neighbours(photo, count, rng, data.vary_scenes)]
             wanted = seen[0]
         twin = seen[0]
@@ -74,7 +75,10 @@ class OverviewBatches(Batches):
                 wanted = step(wanted)  # what is switched off stays
         pictures = [to_frame(x) for x in (seen[0], twin, wanted)]
         if rng.random() < 0.2 * data.camera_share:  # an overlay, as its pixels are picked
-            pictures[0][rng.random(twin.shape[:2]) < rng.uniform(0.003, 0.05)] = 255
+            under = rng.random(twin.shape[:2]) / rng.uniform(0.003, 0.06)
+            under[smooth_field(twin.shape, rng) < rng.uniform(-1, 0)] = np.inf
+            pictures[0][under < rng.choice([1, 2])] = 0  # its outline
+            pictures[0][under < 1] = 255
         thumbnail, twin, wanted = pictures
         return {
             "thumbnail": thumbnail,
@@ -99,10 +103,9 @@ class OverviewBatches(Batches):
         """Thumbnails of one window of a photo, each picked a few pixels from the last."""
         if vary and rng.random() < 0.3:
             photo = cv2.rotate(photo, int(rng.integers(3)))
-        height, width = (len(photo) - count) * rng.uniform(0.4, 1) ** rng.uniform(0.6, 1, 2)
-        rows, columns = views.random_window(
-            (len(photo) - count,) * 2, (int(height), int(width)), rng
-        )
+        side = min(photo.shape[:2]) - count
+        height, width = side * rng.uniform(0.4, 1) ** rng.uniform(0.6, 1, 2)
+        rows, columns = views.random_window((side, side), (int(height), int(width)), rng)
         size = self.config.perceiver.thumbnail_size
         picked = np.vstack(
             [views.thumbnail(photo[i // 2 :, i % 2 :][rows, columns], size) for i in range(count)]

@@ -32,13 +32,13 @@ from damenet.train.models.tensors import from_frames
 from damenet.train.stages.objective import Objective, Outcome
 
 _SIZE_HW = (64, 64)
-_FRAMES = 10
+_FRAMES = 12
 _FALLING, _SPATIAL = {"rain", "snow"}, set(SPATIAL_FACTORS)
 _BLUR = FACTORS.index("blur")
 _WEIGHTS = {
     "rain": 2.2,
-    "snow": 2.2,
-    "noise": 2.2,
+    "snow": 2.8,
+    "noise": 2.4,
     "blur": 0.45,
     "artifact": 0.7,
     "haze": 0.6,
@@ -46,8 +46,8 @@ _WEIGHTS = {
 }
 _SWITCHED_OFF, _FALSE_ALARM, _CUT = 0.1, 0.08, 0.08
 _THING_WEIGHT = 1.5  # a person's pixel counts this many times more than the ground's
-_DIMMING_WEIGHT = 5.0
-_FLOOR = 8e-5
+_DIMMING_WEIGHT = 6.0
+_FLOOR = 6e-5
 
 
 class VideoBatches(FlightBatches):
@@ -99,7 +99,7 @@ class VideoBatches(FlightBatches):
             "noise": _noise_strength(conditions, flight.frames[0], rng),
             "crops": self._blurred_crops(position, conditions, named, rng),
         }
-        error_px = np.exp(rng.uniform(np.log(0.03), np.log(0.7)))
+        error_px = np.exp(rng.uniform(np.log(0.02), np.log(0.6)))
         return [
             shared
             | {
@@ -205,8 +205,9 @@ class VideoObjective(Objective):
             return 10 * (squares.mean((1, 2, 3)) + floor).log10().mean()
 
         # Losing a thing's contrast counts from the first level, which a square would forgive.
-        darkened = (twin - restored)[:, :LUMA_PLANES].clamp(min=0) * things[:, :LUMA_PLANES]
-        dimmed = (darkened.sum((1, 2, 3)) / (things[:, :LUMA_PLANES].sum((1, 2, 3)) + 30)).mean()
+        darker, tinted = (twin - restored).split(LUMA_PLANES, 1)
+        lost = torch.cat([darker.clamp(min=0), 2 * tinted.abs()], 1) * things
+        dimmed = (lost.sum((1, 2, 3)) / (things[:, :LUMA_PLANES].sum((1, 2, 3)) + 15)).mean()
         loss = error_db(restored, 1 + _THING_WEIGHT * things) / 4 + _DIMMING_WEIGHT * dimmed
         figures = {"gain_db": error_db(planes) - error_db(restored.detach()), "things": dimmed}
         picture = torch.cat(

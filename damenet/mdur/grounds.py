@@ -1,0 +1,57 @@
+"""Clean ground that drones often fly over, that photographers pass by, and that looks like weather.
+
+Open water is as flat as fog and glitters like noise. Crops stand in rows, as rain falls.
+"""
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from damenet.core.frames import Floats
+from damenet.mdur.fields import line_kernel, smooth_field, veil
+
+_WATERS_BGR = ((1, 0.55, 0.15), (0.95, 1, 0.35), (0.65, 0.9, 0.8), (0.7, 0.85, 1), (1, 0.95, 0.9))
+_CROPS_BGR = ((0.35, 1, 0.6), (0.45, 1, 1), (0.65, 0.85, 1.05))
+
+
+def open_water(size_hw: tuple[int, int], rng: Generator) -> Floats:
+    """Sea or a lake, from above: one colour, ripples, and often the sun's glitter."""
+    hue = rng.dirichlet([0.35] * len(_WATERS_BGR)) @ np.array(_WATERS_BGR)
+    level = rng.uniform(0.22, 0.55) * (1 + rng.uniform(0.03, 0.3) * smooth_field(size_hw, rng, 3))
+    crest = line_kernel(rng.uniform(2, 9), rng.normal(0, 0.7))
+    ripples = _grain(size_hw, rng.uniform(0.4, 1.3), crest, rng)
+    swell = _grain(size_hw, rng.uniform(1.5, 4), crest, rng)
+    rough = np.exp(rng.uniform(-5, -2.3, 2)).tolist()
+    shade = level * (1 + rough[0] * ripples + rough[1] * swell)
+    x = cv2.merge([shade * float(value) for value in hue])
+    if rng.random() < 0.65:
+        down, across = (np.linspace(0, 1, side) - rng.random() for side in size_hw)
+        reach = rng.uniform(0.1, 0.45)
+        sun = np.exp(-(down[:, None] ** 2 + across**2) / (2 * reach**2)).astype(np.float32)
+        facets = np.maximum(ripples - 3 + float(rng.uniform(1.5, 4)) * sun, 0)
+        sheen = sun * float(rng.uniform(0, 0.35)) + facets * float(rng.uniform(0.1, 0.5))
+        x = veil(x, np.minimum(sheen, 1), np.ones(3))
+    return np.clip(x, 0, 1)
+
+
+def in_rows(x: Floats, rng: Generator) -> Floats:
+    """A field in ragged rows a few pixels apart, with a trace of the scene's light and shade."""
+    size_hw = x.shape[0], x.shape[1]
+    angle, period_px = rng.uniform(0, np.pi), np.exp(rng.uniform(np.log(2.6), np.log(14)))
+    down, across = (np.arange(side, dtype=np.float32) for side in size_hw)
+    place = across * float(np.cos(angle)) + down[:, None] * float(np.sin(angle))
+    rows = np.sin((place + 2 * smooth_field(size_hw, rng, 6)) * float(2 * np.pi / period_px))
+    along = line_kernel(rng.uniform(2, 5), angle + np.pi / 2)
+    plants = _grain(size_hw, rng.uniform(0.3, 0.8), along, rng) * float(rng.uniform(0.2, 1.2))
+    depth = rng.uniform(0.05, 0.28) * (1 + 0.6 * smooth_field(size_hw, rng, 5))
+    lie = cv2.cvtColor(x, cv2.COLOR_BGR2GRAY) - float(x.mean())
+    shade = (0.3 * lie + float(rng.uniform(0.38, 0.62))) * (1 + depth * (rows + plants))
+    hue = rng.dirichlet([0.7] * len(_CROPS_BGR)) @ np.array(_CROPS_BGR)
+    return np.clip(cv2.merge([shade * float(value) for value in hue]), 0, 1)
+
+
+def _grain(size_hw: tuple[int, int], size_px: float, along: Floats, rng: Generator) -> Floats:
+    """(H, W) with a spread of 1."""
+    grain = cv2.filter2D(rng.standard_normal(size_hw, np.float32), -1, along)
+    grain = cv2.GaussianBlur(grain, (0, 0), size_px)
+    return grain / float(grain.std())
