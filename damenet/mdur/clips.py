@@ -2,6 +2,8 @@
 
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+from typing import Protocol
 
 import cv2
 import numpy as np
@@ -9,15 +11,17 @@ from numpy.random import Generator
 
 from damenet.core.frames import Floats, Frame
 from damenet.mdur import camera, weather
-from damenet.mdur.degrade import Step, plan
+from damenet.mdur.degrade import Step, plan, with_twin
 from damenet.mdur.fields import line_kernel, veil
 from damenet.mdur.tasks import Task, task_name
 
-Effect = Callable[[Floats, int], Floats]
-"""What one factor does to the frame of this number."""
-
 _LEAST_SHEET_PX = 144
 _FALLS_PX = (7, 40)
+
+
+class Effect(Protocol):
+    def __call__(self, x: Floats, index: int) -> Floats:
+        """What one factor does to the frame of this number."""
 
 
 class ClipWeather:
@@ -42,12 +46,8 @@ class ClipWeather:
         self, x: Floats, index: int, removed: Collection[str] = ()
     ) -> tuple[Floats, Floats]:
         """The frame under every factor, and under all but the `removed` ones."""
-        twin = x
-        for factor, effect in self.effects.items():
-            alike, x = twin is x, effect(x, index)
-            if factor not in removed:
-                twin = x if alike else effect(twin, index)
-        return x, twin
+        steps = ((factor, partial(effect, index=index)) for factor, effect in self.effects.items())
+        return with_twin(x, steps, removed)
 
 
 def benchmark_clip(

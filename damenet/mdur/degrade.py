@@ -1,6 +1,7 @@
 """Apply a task's factors to a clean frame."""
 
 import zlib
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +74,18 @@ def plan(task: Task, rng: Generator, wide_share: float) -> list[Step]:
     """Draw as `degrade` does, for a caller that applies some steps and leaves others out."""
     present = [factor for factor in _order(rng, wide_share) if factor in task]
     return [Step(name, rng.random() < wide_share, int(rng.integers(2**32))) for name in present]
+
+
+def with_twin(
+    x: Floats, steps: Iterable[tuple[str, Callable[[Floats], Floats]]], removed: Collection[str]
+) -> tuple[Floats, Floats]:
+    """The picture after each factor's step, and after all but those of the `removed` factors."""
+    twin = x
+    for factor, step in steps:
+        alike, x = twin is x, step(x)
+        if factor not in removed:
+            twin = x if alike else step(twin)
+    return x, twin
 
 
 def _order(rng: Generator, wide_share: float) -> tuple[str, ...]:

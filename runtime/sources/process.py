@@ -20,10 +20,6 @@ from damenet.runtime.sources.wire import receive
 _PIPE_BYTES = 1 << 20
 _STDERR_WAIT_S = 0.5
 _DEFAULTS = {
-    # glibc would hand each frame's buffers back to the system, and fault them in again for the
-    # next. On a virtual x86-64 machine that tripled the time to convert a 720p frame.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     "GST_DEBUG": "GST_PIPELINE:1",  # OpenCV can hang in silence on a pipeline that half parses
 }
 # Only these phrases are passed on, so no spelling of a password can be.

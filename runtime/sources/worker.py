@@ -13,6 +13,7 @@ import av
 
 from damenet.core.colour import to_bgr
 from damenet.core.frames import Frame
+from damenet.core.memory import keep_frame_buffers
 from damenet.errors import DamenetError
 from damenet.runtime.sources.address import LiveAddress
 from damenet.runtime.sources.bitstream import COPIED_CODECS, TICKS_PER_S
@@ -23,6 +24,7 @@ from damenet.runtime.sources.wire import send
 
 
 def main() -> None:
+    keep_frame_buffers()
     pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # camera drivers print to stdout
     _Worker(pipe).run()

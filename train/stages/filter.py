@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from damenet.core import views
 from damenet.mdur.camera import jpeg, to_floats, to_frame
-from damenet.mdur.degrade import plan
+from damenet.mdur.degrade import plan, with_twin
 from damenet.mdur.tasks import Task
 from damenet.train import losses
 from damenet.train.data.batches import Batch, Batches, PhotoPool, Sample, mask_with_errors
@@ -42,11 +42,9 @@ class FilterBatches(Batches):
         data, size = self.config.data, self.config.perceiver.crop_size
         (task,) = self.draw_tasks(1, rng)
         photo = self.pool.draw(position, rng)
-        seen = twin = to_floats(cut_frame(photo, _FRAME_HW, rng, data.vary_scenes, 0.3))
-        for step in plan(task, rng, data.wide_share):
-            alike, seen = twin is seen, step(seen)
-            if step.factor not in FILTERED_FACTORS:
-                twin = seen if alike else step(twin)
+        clean = to_floats(cut_frame(photo, _FRAME_HW, rng, data.vary_scenes, 0.3))
+        steps = [(step.factor, step) for step in plan(task, rng, data.wide_share)]
+        seen, twin = with_twin(clean, steps, FILTERED_FACTORS)
         frame = to_frame(seen)
         if rng.random() < 0.5 * data.wide_share:  # real blur arrives compressed
             frame = jpeg(frame, int(rng.integers(65, 96)))

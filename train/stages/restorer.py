@@ -14,7 +14,7 @@ from damenet.core import views
 from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
 from damenet.core.frames import Floats, Frame
 from damenet.mdur.camera import jpeg, to_floats, to_frame
-from damenet.mdur.degrade import degrade, plan
+from damenet.mdur.degrade import degrade, plan, with_twin
 from damenet.mdur.tasks import CLEAN, Task, task_mask
 from damenet.train import losses
 from damenet.train.data.batches import Batch, Batches, Sample
@@ -94,11 +94,8 @@ class RestorerBatches(Batches):
         removed = [factor for factor in task if factor in SPATIAL_FACTORS]
         if removed and rng.random() < self.config.stage2.kept_share:
             removed.pop(rng.integers(len(removed)))
-        seen = twin = to_floats(clean)
-        for step in plan(task, rng, wide_share):
-            alike, seen = twin is seen, step(seen)
-            if step.factor not in removed:
-                twin = seen if alike else step(twin)
+        steps = [(step.factor, step) for step in plan(task, rng, wide_share)]
+        seen, twin = with_twin(to_floats(clean), steps, removed)
         frame = to_frame(seen)
         if removed and "artifact" not in task and rng.random() < 0.4 * wide_share:
             frame = jpeg(frame, int(rng.integers(65, 96)))  # real weather arrives compressed

@@ -108,14 +108,27 @@ class VideoCDMM(nn.Module):
 
         `noise` (B, 1) is the strength that the perceiver finds, about 1 when typical.
         """
+        return planes + self.change(planes, earlier_output, earlier_input, mask, level, noise)
+
+    def change(
+        self,
+        planes: Tensor,
+        earlier_output: Tensor,
+        earlier_input: Tensor,
+        mask: Tensor,
+        level: Tensor,
+        noise: Tensor | None = None,
+        white: float = 1.0,
+    ) -> Tensor:
+        """What `forward` adds to the planes, for pictures that run from 0 to `white`."""
         gain = light = (0.35 / (level + 0.04)).clamp(1, 4)  # a night then has the range of a day
         if noise is not None:  # and all noise one size, by which texture is told from it
             gain = light + mask[:, _NOISE : _NOISE + 1] * (0.8 / noise.clamp(0.2, 1.6) - light)
         g = self.tokens(Condition(mask, mask, gain.log()))
-        centre = 0.5 + self.is_luma * (MID_GREY / light - 0.5)
+        centre = white * (0.5 + self.is_luma * (MID_GREY / light - 0.5))
         x = torch.cat([planes, earlier_output, earlier_input], 1)
         x = x.contiguous(memory_format=torch.channels_last)
-        fine = self.stem((x - per_channel(centre)) * per_channel(gain))
+        fine = self.stem((x - per_channel(centre)) * per_channel(gain / white))
         near = self.near(self.down(fine) * (1 + per_channel(self.gain(g[:, 0]))))
         far = self.far(near)
         far = far + self.from_block(self.block(self.to_block(far), g[:, 2], mask))
@@ -126,7 +139,7 @@ class VideoCDMM(nn.Module):
             _PLANES, 1
         )
         remembered = (3 * shares - 1).sigmoid() * (earlier_output - planes)
-        return planes + remembered + residual * per_channel(0.05 / gain)
+        return remembered + residual * per_channel(white * 0.05 / gain)
 
 
 def moved(last_output: Tensor, last_input: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
