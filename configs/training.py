@@ -166,6 +166,8 @@ class PerceiverStage(StageConfig):
     crop_count: PositiveInt
     align_weight: NonNegativeFloat = 0.1
     classify_weight: NonNegativeFloat = 0.9
+    false_light_weight: PositiveFloat = 1.0
+    """How much more it costs to name a global factor that is absent than to miss one."""
     strength_weight: NonNegativeFloat = 0.0
 
 

@@ -32,14 +32,15 @@ restorer:
   video: true
 stage1:
   steps: 11000
-  batch: 5
-  views: 6
+  batch: 7
+  views: 4
   crop_count: 4
   optimizer: muon
   learning_rate: 2e-3
   decay_share: 0.9
   average: 0.99
   strength_weight: 1.0
+  false_light_weight: 1.7
 watcher_stage:
   steps: 3000
   batch: 12

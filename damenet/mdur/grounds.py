@@ -16,7 +16,7 @@ _CROPS_BGR = ((0.35, 1, 0.6), (0.45, 1, 1), (0.65, 0.85, 1.05))
 
 def open_water(size_hw: tuple[int, int], rng: Generator) -> Floats:
     """Sea or a lake, from above: one colour, ripples, and often the sun's glitter."""
-    hue = rng.dirichlet([0.35] * len(_WATERS_BGR)) @ np.array(_WATERS_BGR)
+    hue = rng.dirichlet([0.3, 0.3, 0.3, 0.2, 0.6]) @ np.array(_WATERS_BGR)
     level = rng.uniform(0.22, 0.55) * (1 + rng.uniform(0.03, 0.3) * smooth_field(size_hw, rng, 3))
     crest = line_kernel(rng.uniform(2, 9), rng.normal(0, 0.7))
     ripples = _grain(size_hw, rng.uniform(0.4, 1.3), crest, rng)

@@ -30,7 +30,7 @@ Sample = dict[str, Floats]
 
 _LONGEST_SIDE = 2048
 _MASK_ERRORS = 0.08
-_WATER_SHARE, _CROP_SHARE = 0.14, 0.09  # each of `data.camera_share`
+_WATER_SHARE, _CROP_SHARE = 0.2, 0.09  # each of `data.camera_share`
 _GROUND_HW = (256, 352)
 
 

@@ -1,5 +1,6 @@
 """The stage that trains the tone curve alone. Its batches, a thumbnail's size, cost very little."""
 
+import math
 from functools import cache
 
 import cv2
@@ -7,7 +8,9 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
+from torch.utils.data import default_collate
 
+from damenet.configs.training import TrainConfig
 from damenet.core import views
 from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
 from damenet.core.frames import Floats, Frame
@@ -18,6 +21,7 @@ from damenet.mdur.fields import smooth_field
 from damenet.mdur.tasks import Task, task_mask
 from damenet.train import losses
 from damenet.train.data.batches import Batch, Batches, PhotoPool, Sample, mask_with_errors
+from damenet.train.data.material import Material
 from damenet.train.data.scenes import graded
 from damenet.train.models.base import apply_tone
 from damenet.train.models.damenet import DameNet
@@ -26,8 +30,9 @@ from damenet.train.models.tokens import Condition
 from damenet.train.stages.objective import Objective, Outcome
 
 _TONE_FLOOR = 3e-4  # about the squared error that the spatial factors leave
-_FALSE_ALARMS = 0.14
+_FALSE_ALARMS = 0.12
 _SHUFFLES = 16
+_USES, _STEPS_APART = 4, 40
 
 
 class ThumbnailPool(PhotoPool):
@@ -43,9 +48,31 @@ class OverviewBatches(Batches):
     size_shares = (0.02, 0.32, 0.33, 0.18, 0.15)
     pool_kind = ThumbnailPool
 
+    def __init__(self, config: TrainConfig, material: Material, size: int, process: int) -> None:
+        super().__init__(config, material, size, process)
+        self._made: dict[int, Sample] = {}
+
+    def __getitem__(self, step: int) -> Batch:
+        """A sample costs more to make than to learn from, so it comes back in later steps."""
+        fresh = math.ceil(self.size / _USES)
+        first, samples = step * fresh, []
+        for lane in range(self.size):
+            use, place = divmod(lane, fresh)
+            sample = self._kept(first + use * _STEPS_APART * fresh + place)
+            mirrored = {k: v[:, ::-1].copy() for k, v in sample.items() if v.ndim == 3 and use % 2}
+            samples.append(sample | mirrored)
+        self._made = {position: each for position, each in self._made.items() if position >= first}
+        return default_collate(samples)
+
+    def _kept(self, position: int) -> Sample:
+        if position not in self._made:
+            rng = np.random.default_rng([self.config.seed, self.process, position])
+            self._made[position] = self.sample(position, rng)
+        return self._made[position]
+
     def weight(self, task: Task) -> float:
         lit = sum(factor in GLOBAL_FACTORS for factor in task)
-        return (1e-3, 1.0, 2.5)[lit] * (1.0 if "low_light" in task else 1.3)
+        return (1e-3, 1.0, 2.0)[lit] * (1.5 if "haze" in task else 1.0)
 
     def sample(self, position: int, rng: Generator) -> Sample:
         data = self.config.data
@@ -55,7 +82,7 @@ class OverviewBatches(Batches):
             task = tuple(factor for factor in task if factor in SPATIAL_FACTORS)
         mask = mask_with_errors(task, GLOBAL_FACTORS, rng)
         lit = [factor for factor in task if factor in GLOBAL_FACTORS]
-        if len(lit) == 1 and rng.random() < data.camera_share:
+        if len(lit) == 1 and rng.random() < 0.8 * data.camera_share:
             mask = task_mask(task)
             scene, wanted = self._from_a_camera(position, lit[0], rng)
             seen, task = [scene], tuple(factor for factor in task if factor in SPATIAL_FACTORS)
