@@ -166,8 +166,8 @@ class PerceiverStage(StageConfig):
     crop_count: PositiveInt
     align_weight: NonNegativeFloat = 0.1
     classify_weight: NonNegativeFloat = 0.9
-    false_light_weight: PositiveFloat = 1.0
-    """How much more it costs to name a global factor that is absent than to miss one."""
+    false_haze_weight: PositiveFloat = 1.0
+    """How much more it costs to name haze wrongly than to miss it. Many scenes look hazy."""
     strength_weight: NonNegativeFloat = 0.0
 
 

@@ -40,7 +40,7 @@ stage1:
   decay_share: 0.9
   average: 0.99
   strength_weight: 1.0
-  false_light_weight: 1.7
+  false_haze_weight: 1.8
 watcher_stage:
   steps: 3000
   batch: 12

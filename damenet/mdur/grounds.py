@@ -17,7 +17,7 @@ _CROPS_BGR = ((0.35, 1, 0.6), (0.45, 1, 1), (0.65, 0.85, 1.05))
 def open_water(size_hw: tuple[int, int], rng: Generator) -> Floats:
     """Sea or a lake, from above: one colour, ripples, and often the sun's glitter."""
     hue = rng.dirichlet([0.3, 0.3, 0.3, 0.2, 0.6]) @ np.array(_WATERS_BGR)
-    level = rng.uniform(0.22, 0.55) * (1 + rng.uniform(0.03, 0.3) * smooth_field(size_hw, rng, 3))
+    level = rng.uniform(0.22, 0.55) * (1 + rng.uniform(0.03, 0.45) * smooth_field(size_hw, rng, 3))
     crest = line_kernel(rng.uniform(2, 9), rng.normal(0, 0.7))
     ripples = _grain(size_hw, rng.uniform(0.4, 1.3), crest, rng)
     swell = _grain(size_hw, rng.uniform(1.5, 4), crest, rng)
@@ -32,6 +32,14 @@ def open_water(size_hw: tuple[int, int], rng: Generator) -> Floats:
         sheen = sun * float(rng.uniform(0, 0.35)) + facets * float(rng.uniform(0.1, 0.5))
         x = veil(x, np.minimum(sheen, 1), np.ones(3))
     return np.clip(x, 0, 1)
+
+
+def with_lake(x: Floats, rng: Generator) -> Floats:
+    """The scene with water in it. Unlike a bank of fog, that has a sharp shore."""
+    height, width = x.shape[:2]
+    depth = smooth_field(x.shape, rng, 3) + 0.15 * smooth_field(x.shape, rng, 24)
+    wet = np.clip(60 * (depth - float(np.quantile(depth[::8, ::8], rng.uniform(0.2, 0.7)))), 0, 1)
+    return cv2.blendLinear(open_water((height, width), rng), x, wet, 1 - wet)
 
 
 def in_rows(x: Floats, rng: Generator) -> Floats:

@@ -30,7 +30,7 @@ Sample = dict[str, Floats]
 
 _LONGEST_SIDE = 2048
 _MASK_ERRORS = 0.08
-_WATER_SHARE, _CROP_SHARE = 0.2, 0.09  # each of `data.camera_share`
+_WATER_SHARE, _LAKE_SHARE, _CROP_SHARE = 0.1, 0.2, 0.09  # each of `data.camera_share`
 _GROUND_HW = (256, 352)
 
 
@@ -105,7 +105,10 @@ class Batches(Dataset[Batch]):
         kind = rng.random() / data.camera_share if data.camera_share else 1.0
         if kind < _WATER_SHARE:
             return to_frame(grounds.open_water(_GROUND_HW, rng))
-        if kind < _WATER_SHARE + _CROP_SHARE:
+        if kind < _WATER_SHARE + _LAKE_SHARE:
+            small = cv2.resize(photo, _GROUND_HW[::-1])
+            return to_frame(grounds.with_lake(to_floats(small), rng))
+        if kind < _WATER_SHARE + _LAKE_SHARE + _CROP_SHARE:
             part = photo[random_window(photo.shape, _GROUND_HW, rng)]
             return to_frame(grounds.in_rows(to_floats(part), rng))
         return photo

@@ -22,8 +22,8 @@ from damenet.train.models.tensors import from_frames
 from damenet.train.stages.objective import Objective, Outcome, perceive
 
 _LIGHT_STRENGTHS = [STRENGTHS.index(name) for name in ("haze", "airlight", "gain", "gamma")]
-_GLOBAL = [FACTORS.index(factor) for factor in GLOBAL_FACTORS]
-_SUNLIT_SHARE = 0.08  # bright with deep shadows: easily mistaken for over-exposure
+_HAZE = FACTORS.index("haze")
+_SUNLIT_SHARE = 0.06  # bright with deep shadows: easily mistaken for over-exposure
 _UNPAIRED_SHARE, _OVERLAY_SHARE, _BLANK_SHARE = 0.35, 0.35, 0.02  # each of `data.camera_share`
 
 
@@ -114,7 +114,7 @@ class PerceiverObjective(Objective):
         images = self.to_prompts(percept.embedding).unflatten(0, batch["mix"].shape)
         align = losses.alignment_loss(images, self.prompts[batch["mix"]], batch["label"])
         costs = torch.ones_like(labels)
-        costs[:, _GLOBAL] += (self.stage.false_light_weight - 1) * (1 - labels[:, _GLOBAL])
+        costs[:, _HAZE] += (self.stage.false_haze_weight - 1) * (1 - labels[:, _HAZE])
         classify = F.binary_cross_entropy_with_logits(percept.logits, labels, costs)
         strengths = self.to_strengths(percept.embedding)
         known = batch["strengths"].flatten(0, 1)  # NaN where the light is a camera's own
