@@ -22,7 +22,7 @@ def int8_bundle(tmp_path_factory, photo_folder):
     return folder
 
 
-@pytest.fixture(params=["fp32", "fp16", "int8"])
+@pytest.fixture(params=["fp32", "fp16", pytest.param("int8", marks=pytest.mark.slow)])
 def any_bundle(request):
     if request.param == "fp32":
         return SHIPPED_BUNDLE

@@ -66,9 +66,10 @@ def test_a_bundle_is_rebuilt_in_place_and_keeps_the_users_files(bundle, monkeypa
     ("flags", "cause"),
     [
         (["--precision=int8"], "--calibration"),
-        (
+        pytest.param(
             ["--precision=int8", "--calibration={photos}", "--loss-budget=0.5"],
             "cannot stay within",
+            marks=pytest.mark.slow,
         ),
         (["--checkpoint={photos}"], "no checkpoint"),
         (["--model={photos}"], "not a bundle"),

@@ -17,6 +17,7 @@ from damenet.weights import SHIPPED_BUNDLE
 from tests.export.graph_tools import graphs_of
 
 
+@pytest.mark.slow
 def test_q_dq_is_signed_symmetric_and_per_channel_on_weights(int8_bundle):
     graph = graphs_of(int8_bundle)["restorer"].graph
     weights = {weight.name: numpy_helper.to_array(weight) for weight in graph.initializer}
@@ -31,11 +32,13 @@ def test_q_dq_is_signed_symmetric_and_per_channel_on_weights(int8_bundle):
 
 
 @pytest.mark.xfail(reason="74% with these weights: one large layer bands a ramp, and stays FP16")
+@pytest.mark.slow
 def test_most_of_the_restorer_is_int8(int8_bundle):
     costs = graph_costs(graphs_of(int8_bundle)["restorer"], (736, 1280))
     assert costs.int8_multiply_adds / costs.multiply_adds >= 0.8
 
 
+@pytest.mark.slow
 def test_int8_stays_within_its_loss_budget(int8_bundle):
     figures = load_manifest(int8_bundle).calibration
     assert figures["mean_loss_db"] <= 0.3
@@ -45,6 +48,7 @@ def test_int8_stays_within_its_loss_budget(int8_bundle):
 @pytest.mark.parametrize(
     ("top", "factors"), [(255, ["artifact"]), (255, ["haze"]), (20, ["low_light", "noise"])]
 )
+@pytest.mark.slow
 def test_a_ramp_keeps_its_colour_and_gains_no_bands(int8_bundle, top, factors):
     frame = (
         (np.linspace(0, top, 512)[None, :, None] + np.zeros((96, 1, 3))).round().astype(np.uint8)
@@ -58,6 +62,7 @@ def test_a_ramp_keeps_its_colour_and_gains_no_bands(int8_bundle, top, factors):
     assert steps[1] <= steps[0] + 1
 
 
+@pytest.mark.slow
 def test_an_int8_bundle_exported_again_keeps_its_scales(int8_bundle, tmp_path):
     assert convert_bundle(int8_bundle, tmp_path, "int8") == load_manifest(int8_bundle)
 
@@ -102,5 +107,6 @@ def test_costs_match_a_count_by_hand():
     assert costs.bytes_moved == 4 * (3 * 12 * 22 + 8 * 27 + 8 * 10 * 20)
 
 
+@pytest.mark.slow
 def test_parity_on_its_own_frames_passes_with_their_clipped_sky(int8_bundle):
     assert main(["parity", f"--model={int8_bundle}"]) == 0

@@ -114,6 +114,7 @@ def test_every_operator_is_one_that_tensorrt_10_3_has(any_bundle):
     assert_tensorrt_10_3_parses(any_bundle)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_tensorrt_builds_engines_of_every_graph(precision, request, tmp_path):
     pytest.importorskip("tensorrt_rtx")
@@ -147,6 +148,7 @@ def test_fp16_stays_far_from_overflow_on_white_black_and_checkerboard(fp16_bundl
     assert np.max(peaks) < 65504 / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [PAPER_FORM, ["ablations=[soft_mask, no_dual_branch, shared_moe, no_dc_correction, no_gate]"]],
