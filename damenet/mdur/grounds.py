@@ -7,17 +7,30 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from damenet.core.frames import Floats
+from damenet.core.frames import Floats, Frame
+from damenet.mdur.camera import to_floats
 from damenet.mdur.fields import line_kernel, smooth_field, veil
 
 _WATERS_BGR = ((1, 0.55, 0.15), (0.95, 1, 0.35), (0.65, 0.9, 0.8), (0.7, 0.85, 1), (1, 0.95, 0.9))
-_CROPS_BGR = ((0.35, 1, 0.6), (0.45, 1, 1), (0.65, 0.85, 1.05))
+_CROPS_BGR = ((0.25, 0.95, 0.55), (0.35, 0.95, 0.95), (0.55, 0.8, 1))
+
+
+def any_ground(photo: Frame, size_hw: tuple[int, int], rng: Generator) -> Floats:
+    """Water, crops, a lake in the photo, or the photo with a far horizon."""
+    kind = rng.random()
+    if kind < 0.22:
+        return open_water(size_hw, rng)
+    x = to_floats(cv2.resize(photo, size_hw[::-1]))
+    if kind < 0.4:
+        return in_rows(x, rng)
+    x = with_lake(x, rng) if kind < 0.85 else x
+    return to_the_horizon(x, rng) if kind > 0.55 else x
 
 
 def open_water(size_hw: tuple[int, int], rng: Generator) -> Floats:
     """Sea or a lake, from above: one colour, ripples, and often the sun's glitter."""
     hue = rng.dirichlet([0.3, 0.3, 0.3, 0.2, 0.6]) @ np.array(_WATERS_BGR)
-    level = rng.uniform(0.22, 0.55) * (1 + rng.uniform(0.03, 0.45) * smooth_field(size_hw, rng, 3))
+    level = rng.uniform(0.22, 0.5) * (1 + rng.uniform(0.03, 0.45) * smooth_field(size_hw, rng, 3))
     crest = line_kernel(rng.uniform(2, 9), rng.normal(0, 0.7))
     ripples = _grain(size_hw, rng.uniform(0.4, 1.3), crest, rng)
     swell = _grain(size_hw, rng.uniform(1.5, 4), crest, rng)
@@ -40,6 +53,15 @@ def with_lake(x: Floats, rng: Generator) -> Floats:
     depth = smooth_field(x.shape, rng, 3) + 0.15 * smooth_field(x.shape, rng, 24)
     wet = np.clip(60 * (depth - float(np.quantile(depth[::8, ::8], rng.uniform(0.2, 0.7)))), 0, 1)
     return cv2.blendLinear(open_water((height, width), rng), x, wet, 1 - wet)
+
+
+def to_the_horizon(x: Floats, rng: Generator) -> Floats:
+    """Even on a clear day, the farthest ground fades into a pale sky."""
+    rows = np.linspace(0, 1, len(x), dtype=np.float32)[:, None] + 0.01 * smooth_field(x.shape, rng)
+    below = np.maximum(rows - float(rng.uniform(0, 0.14)), 0)
+    opacity = np.exp(-below / float(rng.uniform(0.02, 0.1)))
+    blueness = np.exp(rng.uniform(0, 0.12) * np.array([1, 0, -1]))
+    return np.minimum(veil(x, opacity, rng.uniform(0.55, 0.85) * blueness), 1)
 
 
 def in_rows(x: Floats, rng: Generator) -> Floats:

@@ -11,9 +11,8 @@ from torch.utils.data import Dataset, default_collate
 from damenet.configs.training import TrainConfig
 from damenet.core.frames import Floats, Frame
 from damenet.core.photos import Photo
-from damenet.core.views import random_window
 from damenet.mdur import grounds
-from damenet.mdur.camera import to_floats, to_frame
+from damenet.mdur.camera import to_frame
 from damenet.mdur.tasks import (
     CLEAN,
     FACTORS,
@@ -30,7 +29,7 @@ Sample = dict[str, Floats]
 
 _LONGEST_SIDE = 2048
 _MASK_ERRORS = 0.08
-_WATER_SHARE, _LAKE_SHARE, _CROP_SHARE = 0.1, 0.2, 0.09  # each of `data.camera_share`
+_DRAWN_SHARE = 0.45  # of `data.camera_share`
 _GROUND_HW = (256, 352)
 
 
@@ -102,15 +101,8 @@ class Batches(Dataset[Batch]):
     def scene(self, position: int, rng: Generator) -> Frame:
         """A clean photo, or now and then ground of a kind that few photos show."""
         photo, data = self.pool.draw(position, rng), self.config.data
-        kind = rng.random() / data.camera_share if data.camera_share else 1.0
-        if kind < _WATER_SHARE:
-            return to_frame(grounds.open_water(_GROUND_HW, rng))
-        if kind < _WATER_SHARE + _LAKE_SHARE:
-            small = cv2.resize(photo, _GROUND_HW[::-1])
-            return to_frame(grounds.with_lake(to_floats(small), rng))
-        if kind < _WATER_SHARE + _LAKE_SHARE + _CROP_SHARE:
-            part = photo[random_window(photo.shape, _GROUND_HW, rng)]
-            return to_frame(grounds.in_rows(to_floats(part), rng))
+        if data.camera_share and rng.random() < _DRAWN_SHARE * data.camera_share:
+            return to_frame(grounds.any_ground(photo, _GROUND_HW, rng))
         return photo
 
     def draw_tasks(self, count: int, rng: Generator) -> list[Task]:
