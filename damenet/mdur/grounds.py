@@ -52,7 +52,10 @@ def with_lake(x: Floats, rng: Generator) -> Floats:
     height, width = x.shape[:2]
     depth = smooth_field(x.shape, rng, 3) + 0.15 * smooth_field(x.shape, rng, 24)
     wet = np.clip(60 * (depth - float(np.quantile(depth[::8, ::8], rng.uniform(0.2, 0.7)))), 0, 1)
-    return cv2.blendLinear(open_water((height, width), rng), x, wet, 1 - wet)
+    # Seen at a slant, it mirrors more of the sky the farther away it is.
+    far = np.linspace(1, 0, height, dtype=np.float32)[:, None] ** 2 * np.ones_like(wet)
+    water = veil(open_water((height, width), rng), far * float(rng.random()), np.full(3, 0.6))
+    return cv2.blendLinear(water, x, wet, 1 - wet)
 
 
 def to_the_horizon(x: Floats, rng: Generator) -> Floats:

@@ -25,14 +25,11 @@ def fog(x: Floats, rng: Generator) -> tuple[Floats, Floats]:
     if rng.random() < 0.4:  # trees or a roof close by
         shape = smooth_field(x.shape, rng, int(rng.integers(3, 8))) + rows - rng.uniform(0.6, 1.2)
         depth *= 1 - rng.uniform(0.8, 1) * np.clip(8 * shape, 0, 1)
-    elif rng.random() < 0.3:  # a bank of fog, out of which the high ground stands
-        shape = smooth_field(x.shape, rng, int(rng.integers(4, 10))) - rows + rng.uniform(0.6, 1)
-        depth = 0.15 * depth + rng.uniform(1.5, 3) * np.clip(1.2 * shape, 0, 1) ** 2
     transmission = np.exp(-depth).astype(np.float32)
     hue = np.exp(rng.normal(0.01, 0.045) * np.array([1, 0.1, -1]) + rng.normal(0, 0.008, 3))
     airlight = np.minimum(rng.uniform(0.58, 0.95) * hue, 1)
     # Under fog the light is flat, and the ground is darker than the sky.
-    ground = cv2.transform(x, rng.uniform(0.4, 1) * (0.8 * np.eye(3) + 0.2 / 3))
+    ground = cv2.transform(x, rng.uniform(0.5, 1) * (0.8 * np.eye(3) + 0.2 / 3))
     seen = veil(ground, 1 - transmission, airlight)
     wanted = veil(ground, 1 - np.minimum(_MOST_CONTRAST * transmission, 1), airlight)
     exposure = min(rng.uniform(0.4, 0.72) / float(seen.mean()), 1.04 / airlight.max())

@@ -24,7 +24,7 @@ from damenet.train.stages.objective import Objective, Outcome, perceive
 _LIGHT_STRENGTHS = [STRENGTHS.index(name) for name in ("haze", "airlight", "gain", "gamma")]
 _HAZE = FACTORS.index("haze")
 _SUNLIT_SHARE = 0.06  # bright with deep shadows: easily mistaken for over-exposure
-_UNPAIRED_SHARE, _OVERLAY_SHARE, _BLANK_SHARE = 0.35, 0.35, 0.02  # each of `data.camera_share`
+_UNPAIRED_SHARE, _OVERLAY_SHARE, _BLANK_SHARE = 0.3, 0.5, 0.02  # each of `data.camera_share`
 
 
 class PerceiverBatches(Batches):
