@@ -38,7 +38,7 @@ def fly(
     cameras = _path(size_hw, count, velocity, pace, grid, rng)
     canvas_hw = size_hw[0] + 2 * _MARGIN_PX, size_hw[1] + 2 * _MARGIN_PX
     ground = _patch(photo, canvas_hw, rng)
-    sway = np.exp(rng.uniform(-1.8, 1.0)) * pace**0.5 if rng.random() < 0.3 else 0.0
+    sway = np.exp(rng.uniform(-1.8, 1.0)) * pace**0.5 if rng.random() < 0.4 else 0.0
     frames = [_seen(_swayed(ground, sway, rng), camera, size_hw) for camera in cameras]
     if rng.random() < 0.2:
         frames = _behind(frames, _patch(photo, canvas_hw, rng), cameras, pace, rng)

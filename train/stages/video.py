@@ -45,13 +45,13 @@ _WEIGHTS = {
     "over_exposure": 0.3,
 }
 _SWITCHED_OFF, _FALSE_ALARM, _CUT = 0.1, 0.08, 0.08
-_THING_WEIGHT = 1.5  # a person's pixel counts this many times more than the ground's
-_DIMMING_WEIGHT = 6.0
+_THING_WEIGHT = 1.0  # a person's pixel counts this many times more than the ground's
+_DIMMING_WEIGHT = 2.5
 _FLOOR = 6e-5
 
 
 class VideoBatches(FlightBatches):
-    size_shares = (0.005, 0.6, 0.24, 0.09, 0.065)
+    size_shares = (0.005, 0.68, 0.2, 0.065, 0.05)
 
     def __init__(self, config: TrainConfig, material: Material, size: int, process: int) -> None:
         super().__init__(config, material, size, process)
@@ -143,7 +143,7 @@ def _noise_strength(conditions: ClipWeather, scene: Floats, rng: Generator) -> F
     grey = np.full((32, 32, 3), 0.5, np.float32)
     sigma = conditions.effects["noise"](grey, 0).std() if "noise" in conditions.effects else 0.0
     texture = np.abs(scene - cv2.blur(scene, (3, 3))).mean()
-    sigma = np.hypot(sigma, texture * rng.uniform(0, 1.6))
+    sigma = np.hypot(sigma, texture * rng.uniform(0, 2.2))
     return np.array([12 * sigma * np.exp(rng.normal(0, 0.12))], np.float32)
 
 

@@ -1,0 +1,71 @@
+"""What the shipped model must keep, and what it must leave alone."""
+
+from collections import defaultdict
+
+import cv2
+import numpy as np
+import pytest
+from skimage import data
+
+from damenet import Restorer
+from damenet.evaluation.quality.targets import with_targets
+from damenet.mdur import grounds
+from damenet.mdur.camera import to_floats, to_frame
+from damenet.mdur.clips import benchmark_clip
+from damenet.mdur.degrade import benchmark_frame
+from damenet.mdur.metrics import psnr
+
+PHOTO = np.ascontiguousarray(data.coffee()[..., ::-1])
+
+
+@pytest.fixture(scope="module")
+def restorer():
+    with Restorer() as restorer:
+        yield restorer
+
+
+def pan(picture, count=8):
+    return [picture[i : i + 320, 2 * i : 2 * i + 384].copy() for i in range(count)]
+
+
+def streamed(restorer, frames, task):
+    results = list(restorer.stream(benchmark_clip(frames, task, "pan")))
+    assert set(task) <= set(results[-1].active)
+    return [result.frame for result in results]
+
+
+@pytest.mark.parametrize("factor", ["snow", "rain", "noise"])
+def test_figures_torches_and_wires_keep_their_contrast(restorer, factor):
+    clean, kept = pan(PHOTO, 12), defaultdict(list)
+    marked, sightings = zip(*with_targets(clean, np.random.default_rng(0)), strict=True)
+    outputs = [streamed(restorer, frames, (factor,)) for frames in (marked, clean)]
+    for seen, *pair in zip(sightings, *outputs, strict=True):
+        for sighting in seen:
+            kept[sighting.kind.split()[-1]].append(sighting.kept(*pair))
+    assert set(kept) == {"still", "walking", "driving", "wire", "upright"}
+    assert min(np.mean(shares) for shares in kept.values()) >= 0.8
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_of_crops_are_not_rain_in_a_pan(restorer, seed):
+    field = to_frame(grounds.in_rows(to_floats(PHOTO), np.random.default_rng(seed)))
+    assert {result.active for result in restorer.stream(pan(field))} == {()}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_light_of_water_is_left_alone(restorer, seed):
+    rng = np.random.default_rng(seed)
+    for scene in (grounds.open_water((360, 640), rng), grounds.with_lake(to_floats(PHOTO), rng)):
+        result = restorer.restore(to_frame(scene))
+        assert result.frame.mean() == pytest.approx(result.raw.mean(), abs=2)
+
+
+def test_haze_is_removed_from_under_an_overlay(restorer):
+    hazy, clean = benchmark_frame(PHOTO, ("haze",), "coffee"), PHOTO.copy()
+    for frame in (hazy, clean):
+        for y in range(30, 400, 50):
+            for level, width in ((0, 4), (255, 1)):
+                cv2.putText(frame, "ALT 87 m  BAT 64%", (10, y), 0, 0.7, (level,) * 3, width)
+    result = restorer.restore(hazy)
+    assert "haze" in result.active
+    assert psnr(result.frame, clean) > psnr(hazy, clean) + 3
