@@ -5,7 +5,6 @@ from collections import defaultdict
 import cv2
 import numpy as np
 import pytest
-from skimage import data
 
 from damenet import Restorer
 from damenet.evaluation.quality.targets import with_targets
@@ -14,8 +13,9 @@ from damenet.mdur.camera import to_floats, to_frame
 from damenet.mdur.clips import benchmark_clip
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.metrics import psnr
+from damenet.runtime.app import demo
 
-PHOTO = np.ascontiguousarray(data.coffee()[..., ::-1])
+PHOTO = cv2.imread(f"{demo.__path__[0]}/palace.jpg")
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def test_the_light_of_water_is_left_alone(restorer, seed):
 
 
 def test_haze_is_removed_from_under_an_overlay(restorer):
-    hazy, clean = benchmark_frame(PHOTO, ("haze",), "coffee"), PHOTO.copy()
+    hazy, clean = benchmark_frame(PHOTO, ("haze",), "palace"), PHOTO.copy()
     for frame in (hazy, clean):
         for y in range(30, 400, 50):
             for level, width in ((0, 4), (255, 1)):
