@@ -43,7 +43,7 @@ class FilterBatches(Batches):
         (task,) = self.draw_tasks(1, rng)
         photo = self.pool.draw(position, rng)
         clean = to_floats(cut_frame(photo, _FRAME_HW, rng, data.vary_scenes, 0.3))
-        steps = [(step.factor, step) for step in plan(task, rng, data.wide_share)]
+        steps = [(step.factor, step.__call__) for step in plan(task, rng, data.wide_share)]
         seen, twin = with_twin(clean, steps, FILTERED_FACTORS)
         frame = to_frame(seen)
         if rng.random() < 0.5 * data.wide_share:  # real blur arrives compressed

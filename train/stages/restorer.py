@@ -94,7 +94,7 @@ class RestorerBatches(Batches):
         removed = [factor for factor in task if factor in SPATIAL_FACTORS]
         if removed and rng.random() < self.config.stage2.kept_share:
             removed.pop(rng.integers(len(removed)))
-        steps = [(step.factor, step) for step in plan(task, rng, wide_share)]
+        steps = [(step.factor, step.__call__) for step in plan(task, rng, wide_share)]
         seen, twin = with_twin(to_floats(clean), steps, removed)
         frame = to_frame(seen)
         if removed and "artifact" not in task and rng.random() < 0.4 * wide_share:
