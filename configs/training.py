@@ -167,7 +167,7 @@ class PerceiverStage(StageConfig):
     align_weight: NonNegativeFloat = 0.1
     classify_weight: NonNegativeFloat = 0.9
     false_haze_weight: PositiveFloat = 1.0
-    """How much more it costs to name haze wrongly than to miss it. Many scenes look hazy."""
+    """How much more it costs to name haze in a clean picture than to miss it."""
     strength_weight: NonNegativeFloat = 0.0
 
 

@@ -10,6 +10,8 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from damenet.bundle.manifest import Network
+from damenet.core.frames import Floats
+from damenet.core.planes import Planes
 from damenet.errors import DamenetError
 from damenet.runtime.backends.base import Backend, Resident, Tensors
 from damenet.runtime.backends.worker import Worker
@@ -132,6 +134,9 @@ class WatchedBackend(Backend):
 
     def run(self, network: Network, inputs: Tensors) -> Tensors:
         return self._watchdog.run(network, inputs, self._patience)
+
+    def follow(self, planes: Planes, last_output: Planes) -> Floats:
+        return self._watchdog.backend.follow(planes, last_output)
 
     def run_resident(
         self, name: Network, inputs: Tensors, keep: Collection[str], fetch: Collection[str]

@@ -1,5 +1,6 @@
 """Hold each hop, from PyTorch to the engine, to the FP32 ONNX masters."""
 
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from damenet.bundle.manifest import Network, Precision, SizeRule
 from damenet.calibration.clips import degraded, played, swaying
 from damenet.core.frames import Floats, Frame
 from damenet.core.photos import Photo
+from damenet.core.planes import Planes
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.metrics import MAX_PSNR_DB, psnr
 from damenet.mdur.tasks import CLEAN, FACTORS, Task, task_mask, task_name
@@ -75,6 +77,9 @@ class _Checked(Backend):
     def __init__(self, backend: Backend, size: SizeRule, every_graph: bool = True) -> None:
         self.backend, self.finite, self.on_gpu = backend, True, every_graph
         self.name, self.manifest, self.size = backend.name, backend.manifest, size
+        self.flows: deque[Floats] = deque()
+        self.leader = self
+        """Whose flows move the history."""
 
     def run(self, network: Network, inputs: Tensors) -> Tensors:
         return self._noted(self.backend.run(network, inputs))
@@ -86,6 +91,12 @@ class _Checked(Backend):
             return super().run_resident(name, inputs, keep, fetch)
         outputs, kept = self.backend.run_resident(name, inputs, keep, fetch)
         return self._noted(outputs), kept
+
+    def follow(self, planes: Planes, last_output: Planes) -> Floats:
+        if self.leader is not self and self.leader.flows:
+            return self.leader.flows.popleft()
+        self.flows.append(super().follow(planes, last_output))
+        return self.flows[-1]
 
     def _noted(self, outputs: Tensors) -> Tensors:
         self.finite &= all(np.isfinite(value).all() for value in outputs.values())
@@ -145,12 +156,14 @@ def _stills(
 
 
 def _clip(row: Row, exact: _Checked, other: _Checked, photo: Photo, limits: Limits) -> Row:
-    """Each side keeps its own history, so an error that builds up shows."""
-    tier, task = row.tier, _CLIP_TASKS[row.tier]
-    count = 2 if tier == "photo" else _CLIP_FRAMES
-    if row.factor == "blur":
-        # Motion is found after sharpening, and one level's change can give another flow, as good.
-        task, count = ("blur",), 1
+    """Each side keeps its own history, so an error that builds up shows.
+
+    Both move it by the reference's flow. No graph finds that, and one level's change in a picture
+    can give another flow that is as good.
+    """
+    other.leader = exact
+    task = ("blur",) if row.factor == "blur" else _CLIP_TASKS[row.tier]
+    tier, count = row.tier, 2 if row.tier == "photo" else _CLIP_FRAMES
     clip = degraded(swaying(_centre(photo), count), task)
     thresholds = Model(exact).thresholds
     for results in zip(*(played(each, tier, clip, task) for each in (exact, other)), strict=True):

@@ -7,6 +7,9 @@ from typing import Any, TypeAlias, TypeVar
 from numpy.typing import NDArray
 
 from damenet.bundle.manifest import Manifest, Network, SizeRule
+from damenet.core import motion
+from damenet.core.frames import Floats
+from damenet.core.planes import Planes
 
 Tensors: TypeAlias = Mapping[str, NDArray[Any]]
 Resident: TypeAlias = Any
@@ -42,6 +45,10 @@ class Backend(ABC):
         outputs = self.run(name, inputs)
         kept = {key: outputs[key] if key in outputs else inputs[key].copy() for key in keep}
         return {key: outputs[key] for key in fetch}, kept
+
+    def follow(self, planes: Planes, last_output: Planes) -> Floats:
+        """The flow by which a stream's history is moved."""
+        return motion.follow(planes, last_output)
 
     def interrupt(self) -> None:  # noqa: B027
         """From any thread: make every running `run` raise soon, where that is possible."""

@@ -71,7 +71,7 @@ def _step(
     if past is None:
         earlier = [planes[None], planes[None, :LUMA_PLANES]]
     else:
-        earlier = _moved(model, past, motion.follow(planes, past.output_on_host))
+        earlier = _moved(model, past, model.backend.follow(planes, past.output_on_host))
     inputs = {**condition.tensors, **dict(zip(_EARLIER, earlier, strict=True))}
     outputs, kept = model.backend.run_resident(
         "video", {**inputs, "planes": planes[None]}, ("planes", "output"), ("output", "health")

@@ -22,7 +22,8 @@ from damenet.train.models.tensors import from_frames
 from damenet.train.stages.objective import Objective, Outcome, perceive
 
 _LIGHT_STRENGTHS = [STRENGTHS.index(name) for name in ("haze", "airlight", "gain", "gamma")]
-_HAZE = FACTORS.index("haze")
+_HAZE, _NOISE_STRENGTH = FACTORS.index("haze"), STRENGTHS.index("noise")
+_NOISE_WEIGHT = 4.0  # the video restorer smooths by this strength, and twigs must not raise it
 _SUNLIT_SHARE = 0.06  # bright with deep shadows: easily mistaken for over-exposure
 _UNPAIRED_SHARE, _OVERLAY_SHARE, _BLANK_SHARE = 0.3, 0.5, 0.02  # each of `data.camera_share`
 
@@ -31,6 +32,10 @@ class PerceiverBatches(Batches):
     """Aligned views: one scene and one set of windows under several tasks."""
 
     size_shares = (0.14, 0.3, 0.24, 0.17, 0.15)
+
+    def weight(self, task: Task) -> float:
+        """A missed haze costs more dB than any other miss, and other factors hide it."""
+        return 1 + 2.5 * self.config.data.camera_share * ("haze" in task)
 
     def sample(self, position: int, rng: Generator) -> Sample:
         perceiver, stage = self.config.perceiver, self.config.stage1
@@ -114,12 +119,14 @@ class PerceiverObjective(Objective):
         images = self.to_prompts(percept.embedding).unflatten(0, batch["mix"].shape)
         align = losses.alignment_loss(images, self.prompts[batch["mix"]], batch["label"])
         costs = torch.ones_like(labels)
-        costs[:, _HAZE] += (self.stage.false_haze_weight - 1) * (1 - labels[:, _HAZE])
+        costs[:, _HAZE] += (self.stage.false_haze_weight - 1) * labels[:, -1]
         classify = F.binary_cross_entropy_with_logits(percept.logits, labels, costs)
         strengths = self.to_strengths(percept.embedding)
         known = batch["strengths"].flatten(0, 1)  # NaN where the light is a camera's own
         known = torch.where(known.isnan(), strengths.detach(), known)
-        strength = F.smooth_l1_loss(strengths, known, beta=0.2)
+        errors = F.smooth_l1_loss(strengths, known, beta=0.2, reduction="none")
+        strength = (errors.sum(1) + (_NOISE_WEIGHT - 1) * errors[:, _NOISE_STRENGTH]).mean()
+        strength = strength / len(STRENGTHS)
         loss = (
             self.stage.align_weight * align
             + self.stage.classify_weight * classify
