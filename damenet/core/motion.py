@@ -40,7 +40,7 @@ def _correction(now: Frame, surface: Frame, flow: Floats) -> Floats:
     error = cv2.subtract(now, level, dtype=cv2.CV_32F)
     x, y = (np.subtract(slope, 128, dtype=np.float32) for slope in slopes)
     explained = _OUTLIER_LEVELS**2 + _OUTLIER_PX**2 * (x * x + y * y)
-    weight = explained / (explained + error * error)
+    weight = cv2.erode(explained / (explained + error * error), _EROSION)  # a flake has a soft rim
     x, y, error = x * weight, y * weight, error * weight
 
     def pooled(product: Floats) -> Floats:
