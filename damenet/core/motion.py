@@ -11,10 +11,10 @@ FLOW_STEP = 4
 _EROSION = np.ones((3, 3), np.uint8)  # 6 px of the frame
 _PATCH = 12
 _LEAST_SIDE = 2 * _PATCH  # of a picture that DIS takes
-_REFINEMENTS = 2
+_REFINEMENTS = 3
 _WINDOW_CELLS = 2.0
-_OUTLIER_LEVELS, _OUTLIER_PX = 12.0, 2.0
-_LEAST_SLOPE = 1.0  # levels a pixel; on flatter ground the coarse flow stands
+_OUTLIER_LEVELS, _OUTLIER_PX = 16.0, 1.0
+_LEAST_SLOPE = 0.5  # levels a pixel; on flatter ground the coarse flow stands
 
 
 def follow(planes: Planes, last_output: Planes) -> Floats:
@@ -29,6 +29,7 @@ def follow(planes: Planes, last_output: Planes) -> Floats:
     slopes = [cv2.Sobel(earlier, -1, *axis, None, 1, 0.5, 128) for axis in ((1, 0), (0, 1))]
     surface = cv2.merge([earlier, *slopes])
     for _ in range(_REFINEMENTS):
+        flow = cv2.medianBlur(flow, 5)
         flow += _correction(now, surface, flow)
     return flow
 

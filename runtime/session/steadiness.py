@@ -34,8 +34,10 @@ def advance(
     had_moved = memory is not None and memory.has_moved
     memory, step_s = watch(model, memory, frame, time, controls.protected, look_every_s)
     # A stream's second frame is the first that can show rain or snow, so it counts as a start.
+    # Under a curve it does not: that would magnify the step in brightness as they go.
     falling = memory.mask * controls.where("auto") @ IS_FALLING
-    at_once = step_s is None or bool(memory.has_moved and not had_moved and falling)
+    curved = memory.correction and memory.correction.mask @ IS_GLOBAL
+    at_once = step_s is None or bool(memory.has_moved and not had_moved and falling and not curved)
     correction, output = _corrected(
         model, memory, frame, step_s or 0.0, at_once, controls, governor
     )

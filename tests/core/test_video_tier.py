@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from damenet import Restorer
-from tests.core.fakes import VideoBackend, pan, scene
+from tests.core.fakes import VideoBackend, largest_step, pan, scene, shown
 
 SNOW = {"scores": {}, "falling": {"snow": 0.9}}
 
@@ -47,6 +47,13 @@ def test_snow_is_removed_in_full_from_the_second_frame():
     for result in rest:
         assert (result.active, result.tier) == (("snow",), "video")
         assert flakes(result.frame) < 0.15 * flakes(result.raw)
+
+
+def test_under_a_curve_the_snow_goes_with_no_step_in_brightness():
+    frames = snowy([scene() // 2] * 2)
+    results, _ = streamed(frames, VideoBackend({"low_light": 1}, falling={"snow": 0.9}, gain=1.5))
+    assert flakes(results[1].frame) < 0.15 * flakes(results[1].raw)
+    assert largest_step(shown(results)) < 0.5
 
 
 def test_what_looks_like_snow_in_one_frame_starts_nothing_in_a_stream():
