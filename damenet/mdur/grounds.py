@@ -1,6 +1,7 @@
 """Clean ground that drones often fly over, that photographers pass by, and that looks like weather.
 
 Open water is as flat as fog and glitters like noise. Crops stand in rows, as rain falls.
+Bare twigs are as fine as grain.
 """
 
 import cv2
@@ -13,18 +14,21 @@ from damenet.mdur.fields import line_kernel, smooth_field, veil
 
 _WATERS_BGR = ((1, 0.55, 0.15), (0.95, 1, 0.35), (0.65, 0.9, 0.8), (0.7, 0.85, 1), (1, 0.95, 0.9))
 _CROPS_BGR = ((0.25, 0.95, 0.55), (0.35, 0.95, 0.95), (0.55, 0.8, 1))
+_TWIGS_BGR = ((1, 0.98, 1), (0.6, 0.82, 1))
 
 
 def any_ground(photo: Frame, size_hw: tuple[int, int], rng: Generator) -> Floats:
-    """Water, crops, a lake in the photo, or the photo with a far horizon."""
+    """Water, crops, or the photo with twigs, a lake or a far horizon."""
     kind = rng.random()
-    if kind < 0.22:
+    if kind < 0.17:
         return open_water(size_hw, rng)
     x = to_floats(cv2.resize(photo, size_hw[::-1]))
-    if kind < 0.4:
+    if kind < 0.3:
         return in_rows(x, rng)
-    x = with_lake(x, rng) if kind < 0.85 else x
-    return to_the_horizon(x, rng) if kind > 0.55 else x
+    if kind < 0.55:
+        return under_twigs(x, rng)
+    x = with_lake(x, rng) if kind < 0.89 else x
+    return to_the_horizon(x, rng) if kind > 0.66 else x
 
 
 def open_water(size_hw: tuple[int, int], rng: Generator) -> Floats:
@@ -81,6 +85,27 @@ def in_rows(x: Floats, rng: Generator) -> Floats:
     shade = (0.3 * lie + float(rng.uniform(0.38, 0.62))) * (1 + depth * (rows + plants))
     hue = rng.dirichlet([0.7] * len(_CROPS_BGR)) @ np.array(_CROPS_BGR)
     return np.clip(cv2.merge([shade * float(value) for value in hue]), 0, 1)
+
+
+def under_twigs(x: Floats, rng: Generator) -> Floats:
+    """Bare trees or dry grass: a tangle of lit and shaded strokes, each under a pixel wide."""
+    height, width = x.shape[:2]
+    lie, thickness = (smooth_field(x.shape, rng, cells) for cells in (4, 5))
+    cover = np.clip(thickness + float(rng.uniform(0.5, 1.5)), 0, 1)
+    hue = rng.dirichlet([1, 1]) @ np.array(_TWIGS_BGR)
+    heading, length_px = rng.uniform(0, np.pi), np.exp(rng.uniform(np.log(2), np.log(14)))
+    for level in (rng.uniform(0.03, 0.2), rng.uniform(0.5, 0.95)):
+        count = int(height * width * rng.uniform(0.15, 0.6) / length_px)
+        starts = rng.integers([width, height], size=(count, 2))
+        angles = heading + lie[starts[:, 1], starts[:, 0]] + rng.normal(0, 0.7, count)
+        reach = np.column_stack([np.cos(angles), np.sin(angles)]) * length_px
+        ends = starts + reach * rng.exponential(1, (count, 1))
+        strokes = (2 * np.stack([starts, ends], 1) + rng.random((count, 1, 2)) * 2).astype(np.int32)
+        doubled = np.zeros((2 * height, 2 * width), np.uint8)
+        cv2.polylines(doubled, list(strokes), False, 255)
+        opacity = cv2.resize(doubled, (width, height), interpolation=cv2.INTER_AREA)
+        x = veil(x, opacity * cover / 255, level * hue)
+    return x
 
 
 def _grain(size_hw: tuple[int, int], size_px: float, along: Floats, rng: Generator) -> Floats:

@@ -29,7 +29,7 @@ Sample = dict[str, Floats]
 
 _LONGEST_SIDE = 2048
 _MASK_ERRORS = 0.08
-_DRAWN_SHARE = 0.3  # of `data.camera_share`
+_DRAWN_SHARE = 0.4  # of `data.camera_share`
 _GROUND_HW = (256, 352)
 
 
