@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from damenet.core.curve import MAP_PLANE, TABLE_SHAPE, TOP
-from damenet.train.models.base import window_weights
+from damenet.train.models.edge.grid import window_weights
 
 _LUMA = [0.114, 0.587, 0.299]
 _FROM_CHROMA = [[0, 1.772], [-0.714, -0.344], [1.402, 0]]  # Cr and Cb, to BGR

@@ -6,9 +6,10 @@ from torch import Tensor, nn
 
 from damenet.core.curve import TABLE_SHAPE
 from damenet.core.factors import FACTORS, GLOBAL_FACTORS
+from damenet.train.models.edge.curve import apply_table
+from damenet.train.models.edge.grid import BLACK, TONE_SHAPE, window_weights
 from damenet.train.models.edge.statistics import (
     CELL_FEATURES,
-    CELLS,
     HISTOGRAM_FEATURES,
     ThumbnailStatistics,
 )
@@ -16,11 +17,6 @@ from damenet.train.models.layers import rectified, zeroed
 from damenet.train.models.moe import membership
 from damenet.train.models.tensors import per_channel, spatial_mean
 from damenet.train.models.tokens import Condition
-
-TONE_SHAPE = (7, CELLS // 2, CELLS // 2)
-"""A gain and an offset for each colour, then one exponent, on a grid over the whole frame."""
-_WINDOW_KNOTS = 36
-BLACK = 0.004  # keeps the power curve's slope finite at zero
 
 
 def low_pass(x: Tensor, layers: nn.Module | None = None) -> Tensor:
@@ -97,8 +93,6 @@ class ToneEstimator(nn.Module):
 def apply_tone(x: Tensor, tone: Tensor, window: Tensor | None = None) -> Tensor:
     """Correct `x`, the part of the frame at `window` (B, 4): top, left, bottom, right as shares."""
     if tone.shape[1] == TABLE_SHAPE[0]:
-        from damenet.train.models.edge.curve import apply_table
-
         return apply_table(x, tone, window)
     grid = tone[:, :6]
     if window is not None:
@@ -108,11 +102,3 @@ def apply_tone(x: Tensor, tone: Tensor, window: Tensor | None = None) -> Tensor:
             grid = rows @ grid.float() @ columns.transpose(2, 3)
     gain, offset = (F.interpolate(part, x.shape[2:], mode="bilinear") for part in grid.split(3, 1))
     return gain * ((x + BLACK).log() * tone[:, 6:, :1, :1]).exp() + offset
-
-
-def window_weights(start: Tensor, end: Tensor, cells: int = TONE_SHAPE[1]) -> Tensor:
-    """(B, 1, knots, cells): linear weights that sample the tone grid from `start` to `end`."""
-    knots = (torch.arange(_WINDOW_KNOTS, device=start.device) + 0.5) / _WINDOW_KNOTS
-    position = (start[:, None] + (end - start)[:, None] * knots) * cells - 0.5
-    distance = position.clamp(0, cells - 1)[:, None, :, None] - torch.arange(cells).to(start)
-    return (1 - distance.abs()).clamp(min=0)

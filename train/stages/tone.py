@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
+from torch import Tensor
 from torch.utils.data import default_collate
 
 from damenet.configs.training import TrainConfig
@@ -25,12 +26,14 @@ from damenet.train.data.material import Material
 from damenet.train.data.scenes import graded
 from damenet.train.models.base import apply_tone
 from damenet.train.models.damenet import DameNet
-from damenet.train.models.tensors import from_frames, luma
+from damenet.train.models.tensors import from_frames, luma, spatial_mean
 from damenet.train.models.tokens import Condition
 from damenet.train.stages.objective import Objective, Outcome
 
 _TONE_FLOOR = 3e-4  # about the squared error that the spatial factors leave
 _FALSE_ALARMS = 0.12
+_CAST_WEIGHT = 30.0  # times `data.camera_share`: lifting a blue dusk must not make it bluer
+_FREE_CAST = 0.03
 _SHUFFLES = 16
 _USES, _STEPS_APART = 4, 40
 
@@ -178,6 +181,7 @@ class ToneObjective(Objective):
         assert model.config.tone_stage
         assert model.restorer.tone
         self.settings, self.tone = model.config.tone_stage, model.restorer.tone
+        self.cast_weight = _CAST_WEIGHT * model.config.data.camera_share
 
     def forward(self, batch: Batch) -> Outcome:
         thumbnail, twin, clean = (from_frames(batch[k]) for k in ("thumbnail", "twin", "clean"))
@@ -189,4 +193,13 @@ class ToneObjective(Objective):
         )
         gain_db = losses.gain_db(before, after, target, 2.25 * _TONE_FLOOR)
         picture = torch.cat([twin, corrected.detach().clamp(0, 1), clean], 3)
-        return Outcome(-gain_db / 4, {"gain_db": gain_db}, picture)
+        allowed = _cast(twin).maximum(_cast(clean)) + _FREE_CAST
+        cast = (_cast(corrected) - allowed).clamp(min=0).mean()
+        loss = -gain_db / 4 + self.cast_weight * cast
+        return Outcome(loss, {"gain_db": gain_db, "cast": cast}, picture)
+
+
+def _cast(x: Tensor) -> Tensor:
+    """(B,): how far the picture's mean colour is from grey."""
+    colour = spatial_mean(x)
+    return (colour - colour.mean(1, keepdim=True)).norm(dim=1)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from damenet.core.curve import MAP_PLANE, TABLE_SHAPE, TOP
-from damenet.train.models.base import BLACK, window_weights
+from damenet.train.models.edge.grid import BLACK, window_weights
 from damenet.train.models.edge.light import SCENE_WIDTH, LightReader, bounded
 from damenet.train.models.layers import zeroed
 from damenet.train.models.tensors import luma, per_channel, spatial_mean
