@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from damenet.core.factors import FACTORS
-from damenet.train.models.base import BLACK, TONE_SHAPE
+from damenet.train.models.edge.grid import BLACK, TONE_SHAPE
 from damenet.train.models.edge.light import LightReader, bounded
 from damenet.train.models.tensors import luma, per_channel, spatial_mean
 from damenet.train.models.tokens import Condition
