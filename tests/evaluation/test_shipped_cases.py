@@ -53,6 +53,14 @@ def test_rows_of_crops_are_not_rain_in_a_pan(restorer, seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
+def test_noise_over_bare_twigs_comes_out_better_than_it_went_in(restorer, seed):
+    clean = pan(to_frame(grounds.under_twigs(to_floats(PHOTO), np.random.default_rng(seed))))
+    noisy = list(benchmark_clip(clean, ("noise",), "twigs", seed))
+    *_, result = restorer.stream(noisy)
+    assert psnr(result.frame, clean[-1]) > psnr(noisy[-1], clean[-1])
+
+
+@pytest.mark.parametrize("seed", range(3))
 def test_the_light_of_water_is_left_alone(restorer, seed):
     rng = np.random.default_rng(seed)
     for scene in (grounds.open_water((360, 640), rng), grounds.with_lake(to_floats(PHOTO), rng)):
