@@ -45,6 +45,7 @@ _WEIGHTS = {
     "over_exposure": 0.3,
 }
 _SWITCHED_OFF, _FALSE_ALARM, _CUT = 0.1, 0.08, 0.08
+_RUSTLING = 0.25  # leaves in wind and twigs at many depths move finer than the flow can follow
 _THING_WEIGHT = 1.0  # a person's pixel counts this many times more than the ground's
 _DIMMING_WEIGHT = 2.5
 _FLOOR = 6e-5
@@ -99,13 +100,15 @@ class VideoBatches(FlightBatches):
             "noise": _noise_strength(conditions, flight.frames[0], rng),
             "crops": self._blurred_crops(position, conditions, named, rng),
         }
-        error_px = np.exp(rng.uniform(np.log(0.02), np.log(0.6)))
+        error_px, error_cells = np.exp(rng.uniform(np.log(0.02), np.log(0.6))), 3
+        if not _FALLING & named and rng.random() < _RUSTLING:
+            error_px, error_cells = rng.uniform(0.3, 1.0), 14
         return [
             shared
             | {
                 "frame": frame,
                 "twin": to_planes(to_frame(twin)),
-                "flow": flow + _flow_error(flow.shape, error_px, rng),
+                "flow": flow + _flow_error(flow.shape, error_px, error_cells, rng),
                 "things": things,
             }
             for frame, (_, twin), flow, things in zip(
@@ -147,9 +150,9 @@ def _noise_strength(conditions: ClipWeather, scene: Floats, rng: Generator) -> F
     return np.array([12 * sigma * np.exp(rng.normal(0, 0.12))], np.float32)
 
 
-def _flow_error(shape: tuple[int, ...], size_px: float, rng: Generator) -> Floats:
+def _flow_error(shape: tuple[int, ...], size_px: float, cells: int, rng: Generator) -> Floats:
     size_px = rng.uniform(2, 8) if rng.random() < 0.04 else size_px
-    return cv2.merge([smooth_field(shape, rng, 3) * float(size_px) for _ in range(2)])
+    return cv2.merge([smooth_field(shape, rng, cells) * float(size_px) for _ in range(2)])
 
 
 def _planes(x: Tensor) -> Tensor:
