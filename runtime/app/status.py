@@ -104,6 +104,10 @@ class Status:
             if outside := [r for r in controls["protect"] if r[0] >= width or r[1] >= height]:
                 detail = f"{','.join(map(str, outside[0]))} is outside the {width}x{height} picture"
                 found.append(Problem("a protected region covers nothing", detail, "warning"))
+            for kept, removed in (("snow", "rain"), ("rain", "snow")):
+                if controls["factor"][kept] == "off" and removed in self.latest.active:
+                    detail = f"it can be taken for {removed}, so switch {removed} off too"
+                    found.append(Problem(f"{kept} is off but may be removed", detail, "warning"))
         forced = [factor for factor in SPATIAL_FACTORS if controls["factor"][factor] == "on"]
         if forced and controls["tier"] == "tone":
             detail = f"the tone tier cannot remove {' or '.join(forced)}, so set the tier to auto"

@@ -222,6 +222,15 @@ def test_a_control_that_can_have_no_effect_is_a_warning(flight, controls, words)
     assert (words or "") in status.line
 
 
+@pytest.mark.parametrize(("kept", "removed"), [("snow", "rain"), ("rain", "snow")])
+def test_removing_rain_or_snow_warns_that_the_other_may_go_too(flight, kept, removed):
+    removing = HAZE | {"active": (removed,)}
+    assert not flight.fly(1, **removing).problems
+    flight.monitor.change({"factor": {kept: "off"}}, "a test")
+    assert not flight.fly(1, **HAZE).problems
+    assert f"switch {removed} off too" in flight.fly(1, **removing).line
+
+
 def test_a_file_warns_of_such_a_control_too(stream, clip):
     assert "covers nothing" in stream("--input", clip, "--protect", "0,680,300,40").log
 
