@@ -103,7 +103,7 @@ def test_clips_are_scored_beside_another_bundle_and_the_filters(
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--clips", "--frames=4"], "needs 5 frames"),
+        (["--clips", "--frames=4"], "--frames: a clip needs 5 frames"),
         (["--clips", "--frames=99999999"], "lower --frames"),
         (["--clips", "--beside=nowhere"], "nowhere is not a bundle"),
         (["--clips", "--real"], "not allowed with"),

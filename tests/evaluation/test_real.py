@@ -64,7 +64,9 @@ def test_real_photos_are_judged_for_the_factor_of_their_folder(
         (["low_light"], ["low_light"], "helped"),
         (None, ["low_light"], "harmed"),
     ]
-    assert "1 of 4 harmed, 2 of 3 helped, 1 of 2 named" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "1 of 4 harmed, 2 of 3 helped, 1 of 2 named" in printed
+    assert "named for a factor, such as haze or low_light: 2." in printed
     page = (tmp_path / "out/report.html").read_text("utf-8")
     assert page.count("<img") == 4
     assert page.index('id="picture-3"') < page.index('id="picture-1"')

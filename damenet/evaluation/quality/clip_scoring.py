@@ -61,7 +61,8 @@ class ClipScorer:
             for clip in clips:
                 frames, times = clip.read()
                 if len(frames) < FIRST_COUNTED:
-                    raise DamenetError(f"{clip.path}: a clip needs {FIRST_COUNTED} frames or more")
+                    cause = "--frames" if clip.frame_count < FIRST_COUNTED else clip.path
+                    raise DamenetError(f"{cause}: a clip needs {FIRST_COUNTED} frames or more")
                 rng = np.random.default_rng([self.seed, *clip.name.encode(errors="replace")])
                 marked = list(with_targets(frames, rng)) if any(map(_has_targets, tasks)) else []
                 for task in tasks:

@@ -124,6 +124,11 @@ def real_tables(scores: RealScores) -> str:
     if scores.labelled:
         summary += f", {scores.named} of {scores.labelled} named as their folder is"
     parts = [text_table(["file", "named", "helped", "harm"], rows), f"{summary}."]
+    if unsorted := sum(verdict.expected is None for verdict in scores.pictures):
+        parts.append(
+            f"In no folder that is named for a factor, such as haze or low_light: {unsorted}. "
+            "Those are judged for what the model names."
+        )
     if scores.faults:
         parts.append(f"Faults: {scores.faults}. Those pictures are judged as they came in.")
     return "\n\n".join(parts)
