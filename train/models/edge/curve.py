@@ -20,11 +20,11 @@ _BOUNDS = {
     "steepest": 12.0,  # from black: any more shows the camera's blocks, not the scene
     "shoulder": 0.36,  # of the range is kept for what is brighter, by the root of its share
     "toe": 0.2,  # and for what is darker
-    "white": 0.875,  # the least that white becomes
+    "white": 0.885,  # the least that white becomes
     "white_slope": 3.2,
     "glare": 0.5,  # a frame with more white than this may be dimmed whole
-    "dimmest_ratio": 0.72,  # the mean stays above this share of what it was,
-    "dimmest": 0.382,  # or above this level
+    "dimmest_ratio": 0.74,  # the mean stays above this share of what it was,
+    "dimmest": 0.39,  # or above this level
     "colour_gain": 3.4,
     "dark_colour": 0.1,  # below this luma, colour is mostly noise and gets less gain
     "tint": 0.022,
