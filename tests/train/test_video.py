@@ -68,9 +68,9 @@ def test_changes_decide_rain_and_snow_only_when_there_are_some():
 def test_a_flights_batch_does_not_depend_on_those_before_it(photo_folder):
     material = gather([photo_folder], None)[0]
     running, resumed = (VideoBatches(video_config(), material, 3, 0) for _ in range(2))
-    batches = [running[step] for step in range(12)]
-    assert all(torch.equal(value, batches[11][key]) for key, value in resumed[11].items())
-    assert [int(batch["fresh"].sum()) for batch in batches[7:]] == [0, 1, 1, 1, 0]
+    batches = [running[step] for step in range(14)]
+    assert all(torch.equal(value, batches[13][key]) for key, value in resumed[13].items())
+    assert [int(batch["fresh"].sum()) for batch in batches[9:]] == [0, 1, 1, 1, 0]
 
 
 def test_a_users_flight_video_gives_clips_with_their_motion(tmp_path):

@@ -62,8 +62,9 @@ class OverviewBatches(Batches):
         for lane in range(self.size):
             use, place = divmod(lane, fresh)
             sample = self._kept(first + use * _STEPS_APART * fresh + place)
-            mirrored = {k: v[:, ::-1].copy() for k, v in sample.items() if v.ndim == 3 and use % 2}
-            samples.append(sample | mirrored)
+            if use % 2:
+                sample = {k: v[:, ::-1].copy() if v.ndim == 3 else v for k, v in sample.items()}
+            samples.append(sample | {k: sample[k][1::3, 1::3].copy() for k in ("twin", "clean")})
         self._made = {position: each for position, each in self._made.items() if position >= first}
         return default_collate(samples)
 
@@ -110,12 +111,7 @@ class OverviewBatches(Batches):
             pictures[0][under < rng.choice([1, 2])] = 0  # its outline
             pictures[0][under < 1] = 255
         thumbnail, twin, wanted = pictures
-        return {
-            "thumbnail": thumbnail,
-            "twin": twin[1::3, 1::3].copy(),
-            "clean": wanted[1::3, 1::3].copy(),
-            "mask": mask,
-        }
+        return {"thumbnail": thumbnail, "twin": twin, "clean": wanted, "mask": mask}
 
     def _from_a_camera(self, position: int, factor: str, rng: Generator) -> tuple[Floats, Floats]:
         """Real fog or night, or light made as a camera would give it, and the picture wanted."""
