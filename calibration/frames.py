@@ -87,7 +87,7 @@ def pick_frames(source: Path, model: Model) -> CalibrationSet:
 
 
 def probes() -> list[Sample]:
-    """A grey ramp, a night frame and a clipped sky, where rounding shows most as bias or bands."""
+    """A grey ramp, night frames and a clipped sky, where rounding shows most as bias or bands."""
     ramp = np.linspace(0, 255, FRAME_HW[1])[None, :, None] + np.zeros((FRAME_HW[0], 1, 3))
     night = ramp * (16 / 255) + np.random.default_rng(0).uniform(0, 4, ramp.shape)
     ramp_bgr, night_bgr = (each.round().astype(np.uint8) for each in (ramp, night))
@@ -97,4 +97,10 @@ def probes() -> list[Sample]:
     glare_bgr = night_bgr * np.uint8(11)
     glare_bgr[: 2 * FRAME_HW[0] // 3] = 255
     glare = Sample(glare_bgr, glare_bgr // 2, ("over_exposure",))
-    return [*ramps, Sample(night_bgr, ramp_bgr, ("low_light",)), glare]
+    # A camera's own denoiser leaves a night smooth, and there every pixel rounds the same way.
+    smooth_bgr = (ramp * (18 / 255)).round().astype(np.uint8)
+    nights = [
+        Sample(night_bgr, ramp_bgr, ("low_light",)),
+        Sample(smooth_bgr, ramp_bgr, ("low_light", "noise")),
+    ]
+    return [*ramps, *nights, glare]

@@ -31,7 +31,7 @@ def test_q_dq_is_signed_symmetric_and_per_channel_on_weights(int8_bundle):
     assert all(weights[name].dtype != np.int32 for name in weights.keys() - indices)
 
 
-@pytest.mark.xfail(reason="74% with these weights: one large layer bands a ramp, and stays FP16")
+@pytest.mark.xfail(reason="67% with these weights: large layers tint a ramp, and stay FP16")
 @pytest.mark.slow
 def test_most_of_the_restorer_is_int8(int8_bundle):
     costs = graph_costs(graphs_of(int8_bundle)["restorer"], (736, 1280))
