@@ -31,7 +31,7 @@ restorer:
   frame_filter: true
   video: true
 stage1:
-  steps: 11000
+  steps: 16000
   batch: 7
   views: 4
   crop_count: 4
@@ -49,7 +49,7 @@ watcher_stage:
   decay_share: 0.8
   average: 0.99
 tone_stage:
-  steps: 12000
+  steps: 24000
   batch: 48
   optimizer: muon
   learning_rate: 2.5e-3
@@ -62,13 +62,13 @@ filter_stage:
   learning_rate: 3e-3
   decay_share: 0.8
 video_stage:
-  steps: 20000
+  steps: 100000
   batch: 16
   optimizer: muon
   learning_rate: 4e-3
   decay_share: 0.7
 stage2:
-  steps: 20000
+  steps: 23000
   batch: 7
   crops: 2
   crop_size: 96
