@@ -161,6 +161,11 @@ def _warn_of_unused_flags(config: StreamConfig, has_photos: bool, has_clips: boo
         )
     if config.survey and not has_photos:
         logger.warning("ignoring --survey: the input holds no photos")
+    if config.tier == "video" and has_photos:
+        logger.warning(
+            "--tier video needs the frame before, so photos get the photo tier, which can erase "
+            "small figures: search in the originals too"
+        )
 
 
 def _report(config: StreamConfig, counts: Counter[str], output: Path) -> None:

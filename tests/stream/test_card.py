@@ -8,7 +8,7 @@ import pytest
 
 from damenet.core import files
 from damenet.runtime.card import batch, jobs, pictures, progress
-from tests.core.fakes import scene
+from tests.core.fakes import VideoBackend, scene
 from tests.stream.rig import frame_number, numbered_frame, read_lines, read_video, write_video
 
 
@@ -313,3 +313,15 @@ def test_one_restorer_and_one_survey_serve_the_whole_batch(stream, monkeypatch):
     assert stream(*inputs("a", "b"), "--survey").code == 0
     assert surveyed == [[Path("a/1.png"), Path("b/3.png")]]
     assert [survey for _, survey in restorers] == ["it"]
+
+
+@pytest.mark.parametrize("backend", [VideoBackend({"noise": 1})])
+@pytest.mark.parametrize(
+    ("name", "tier", "warns"),
+    [("a.png", "video", True), ("a.png", "auto", False), ("a.mp4", "video", False)],
+)
+def test_the_video_tier_on_photos_warns_that_they_get_the_photo_tier(stream, name, tier, warns):
+    make(f"in/{name}")
+    run = stream("--input", "in", "--output", "out", "--tier", tier)
+    assert run.code == 0
+    assert ("photos get the photo tier" in run.log) == warns
