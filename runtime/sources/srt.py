@@ -1,5 +1,6 @@
 """SRT through the system's libsrt, as a file for PyAV, whose wheels are built without it."""
 
+import atexit
 import ctypes
 import ctypes.util
 import errno
@@ -35,6 +36,8 @@ def load_libsrt() -> ctypes.CDLL:
     library.srt_getlasterror_str.restype = library.srt_rejectreason_str.restype = ctypes.c_char_p
     library.srt_setloglevel(0)  # it writes to stderr, which may block, and quotes stream IDs
     library.srt_startup()
+    # libsrt counts its starts, and its destructor hangs the exit if more than one is outstanding.
+    atexit.register(library.srt_cleanup)
     return library
 
 

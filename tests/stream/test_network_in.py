@@ -1,4 +1,6 @@
 import ctypes.util
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from damenet.runtime.sources import srt
 from damenet.runtime.sources.address import parse_live
 from damenet.runtime.sources.passwords import hide_passwords
 from tests.stream.rig import (
+    ROOT,
     RtspCamera,
     ffmpeg,
     frame_number,
@@ -225,6 +228,27 @@ def test_a_bad_address_gets_one_line_at_the_start(stream, text, words):
     assert (run.code, run.error.count("\n")) == (1, 1)
     assert words in run.error
     assert "hunter2" not in run.error + run.log
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_libsrt_is_stopped_at_exit_though_it_was_started_twice():
+    program = """
+import atexit, os, time
+from damenet.runtime.sources.srt import load_libsrt
+
+def report():
+    time.sleep(0.2)  # a joined thread leaves /proc a moment later
+    print(len(os.listdir("/proc/self/task")) - before, flush=True)
+    os._exit(0)
+
+atexit.register(report)
+before = len(os.listdir("/proc/self/task"))
+for _ in range(2):
+    load_libsrt.cache_clear()
+    load_libsrt()
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True)
+    assert done.stdout == b"0\n", done.stderr
 
 
 def test_srt_without_its_library_names_the_package(monkeypatch):
