@@ -12,7 +12,7 @@ def unpack(version, folder):
     return folder
 
 
-@pytest.fixture(params=[1, 2], ids=["format 1", "format 2"])
+@pytest.fixture(params=[1, 2, 3], ids="format {}".format)
 def stored(request, tmp_path):
     return unpack(request.param, tmp_path)
 
@@ -25,3 +25,8 @@ def format_1(tmp_path):
 @pytest.fixture
 def format_2(tmp_path):
     return unpack(2, tmp_path)
+
+
+@pytest.fixture
+def format_3(tmp_path):
+    return unpack(3, tmp_path)
