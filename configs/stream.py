@@ -4,36 +4,29 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
-from damenet.core.factors import FACTORS
-from damenet.core.settings import Settings, read_yaml, validated
-from damenet.core.sizes import NAMED_SIZES_HW as NAMED_SIZES_HW
+from damenet.configs.controls import ControlConfig, HomePath
+from damenet.core.settings import read_yaml, validated
 from damenet.core.sizes import parse_size_hw
 from damenet.errors import DamenetError
-
-
-def _from_home(text: str) -> str:
-    return os.path.expanduser(text)  # noqa: PTH111 (Path's raises on a name such as ~draft.mp4)
 
 
 def _some_text(text: str) -> str:
     """Not a length constraint, for which pydantic refuses a file name that is not UTF-8."""
     if not text:
         raise ValueError("it is empty")
-    return _from_home(text)
+    return os.path.expanduser(text)  # noqa: PTH111
 
 
 View = Literal["restored", "overlay", "side-by-side"]
-TierChoice = Literal["auto", "tone", "video", "photo"]
-Switch = Literal["off", "auto", "on"]
 Codec = Literal["h264", "h265"]
 Kbps = Annotated[int, Field(ge=50, le=500_000)]
-HomePath = Annotated[Path, AfterValidator(lambda path: Path(_from_home(str(path))))]
 Text = Annotated[str, AfterValidator(_some_text)]
 
+CAMERA_COMPONENTS, _COMPUTER_COMPONENTS = range(100, 106), range(191, 195)  # MAVLink's IDs
 _SOURCES = ("camera", "input", "demo")
 _PREVIEW_HOST, _PREVIEW_PORT = "127.0.0.1", 8080
 
@@ -41,69 +34,6 @@ _PREVIEW_HOST, _PREVIEW_PORT = "127.0.0.1", 8080
 class Endpoint(NamedTuple):
     host: str
     port: int
-
-
-class ControlConfig(Settings):
-    """The model and what a pilot may change of it: all that `damenet ros` shares with a stream."""
-
-    model: HomePath | None = None
-    backend: Literal["auto", "tensorrt", "onnxruntime"] = "auto"
-    bypass: bool = False
-    tier: TierChoice = "auto"
-    min_fps: Annotated[float, Field(ge=0, le=240)] = 20
-    factor: tuple[tuple[str, Switch], ...] = ()
-    """Pairs of a factor and its switch. Those left out are "auto"."""
-    strength: Annotated[float, Field(ge=0, le=1)] = 1
-    protect: Annotated[tuple[tuple[int, int, int, int], ...], Field(max_length=64)] = ()
-    """X, Y, width and height of each region, in pixels."""
-
-    @field_validator("factor", mode="before")
-    @classmethod
-    def _named_switches(cls, value: Any) -> Any:
-        if value is None or value is False:
-            return ()
-        if isinstance(value, Mapping):
-            value = list(value.items())
-        items = value if isinstance(value, list | tuple) else [value]
-        return tuple(dict(map(_named_switch, items)).items())
-
-    @field_validator("protect", mode="before")
-    @classmethod
-    def _regions(cls, value: Any) -> Any:
-        if value is None or value is False:
-            return ()
-        items = value if isinstance(value, list | tuple) else [value]
-        if items and all(isinstance(item, int | str) and "," not in str(item) for item in items):
-            items = [items]  # YAML's [0, 0, 320, 40]
-        return tuple(map(_region, items))
-
-
-def _named_switch(item: Any) -> tuple[str, str]:
-    if isinstance(item, Mapping) and len(item) == 1:
-        (item,) = item.items()
-    parts = item.split("=") if isinstance(item, str) else item
-    if not isinstance(parts, list | tuple) or len(parts) != 2:
-        raise ValueError("expected NAME=off, NAME=auto or NAME=on, such as snow=off")
-    name, switch = parts
-    name = name.strip().replace("-", "_") if isinstance(name, str) else ""
-    if name not in FACTORS:
-        raise ValueError(f"no factor is named {name!r}: choose from {', '.join(FACTORS)}")
-    if isinstance(switch, bool):  # YAML reads a bare on or off as true or false
-        switch = "on" if switch else "off"
-    if switch not in get_args(Switch):
-        raise ValueError(f"set {name} to off, auto or on")
-    return name, switch
-
-
-def _region(item: Any) -> tuple[int, ...]:
-    parts = item.split(",") if isinstance(item, str) else item
-    if isinstance(parts, list | tuple) and len(parts) == 4:
-        texts = [str(part).strip() if isinstance(part, int | str) else "" for part in parts]
-        if all(re.fullmatch(r"[0-9]{1,6}", text) for text in texts):
-            region = tuple(map(int, texts))
-            if min(region[2:]) > 0:
-                return region
-    raise ValueError("expected X,Y,WIDTH,HEIGHT in whole pixels, such as 0,0,320,40")
 
 
 class StreamConfig(ControlConfig):
@@ -120,6 +50,7 @@ class StreamConfig(ControlConfig):
     max_frames: PositiveInt | None = None
     survey: bool = False
     resume: bool = False
+    overwrite: bool = False
 
     output: tuple[Text, ...] = ()
     raw_output: Text | None = None
@@ -135,8 +66,7 @@ class StreamConfig(ControlConfig):
     preview: Endpoint | None = None
     mavlink: Text | None = None
     mavlink_system: Annotated[int, Field(ge=1, le=255)] = 1
-    mavlink_component: Annotated[int, Field(ge=100, le=105)] = 100
-    """MAVLink has these six for cameras."""
+    mavlink_component: int = CAMERA_COMPONENTS[0]
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -194,6 +124,13 @@ class StreamConfig(ControlConfig):
         if match is None or int(match[2]) > 65535:
             raise ValueError("expected PORT or HOST:PORT, such as 0.0.0.0:8080")
         return Endpoint(match[1] or _PREVIEW_HOST, int(match[2]))
+
+    @field_validator("mavlink_component")
+    @classmethod
+    def _camera_or_computer(cls, value: int) -> int:
+        if value not in (*CAMERA_COMPONENTS, *_COMPUTER_COMPONENTS):
+            raise ValueError("expected 100 to 105 for a camera, or 191 to 194 for a computer")
+        return value
 
     @model_validator(mode="after")
     def _one_source_at_most(self) -> "StreamConfig":

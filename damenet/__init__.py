@@ -9,10 +9,10 @@ from damenet.layout import Finder
 
 if TYPE_CHECKING:
     from damenet.runtime.app.stream import open_stream
+    from damenet.runtime.live.inputs import open_source
     from damenet.runtime.restorer import Restorer, Result, Session
-    from damenet.runtime.sources import open_source
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["DamenetError", "Restorer", "Result", "Session", "open_source", "open_stream"]
 
 sys.meta_path.insert(0, Finder())
@@ -21,7 +21,7 @@ _HOMES = {
     "Restorer": "restorer",
     "Result": "restorer",
     "Session": "restorer",
-    "open_source": "sources",
+    "open_source": "live.inputs",
     "open_stream": "app.stream",
 }
 

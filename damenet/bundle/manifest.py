@@ -1,39 +1,42 @@
 """A bundle's `manifest.json`: what its graphs are, what they take, and where they came from."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt, model_validator
 
-from damenet.bundle.tensors import Specs, describe_tensors
+from damenet.bundle.tensors import Specs
+from damenet.bundle.verdict import Verdict
 from damenet.core.curve import TABLE_SHAPE
 from damenet.core.factors import FACTORS
 from damenet.core.files import replacing
 from damenet.core.settings import MAX_CONFIG_BYTES, Settings, parse_json, validated
 from damenet.errors import DamenetError
 
-BUNDLE_VERSION = 3
+BUNDLE_VERSION = 4
 MANIFEST_NAME = "manifest.json"
 
 Precision = Literal["fp32", "fp16", "int8"]
 Network = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
 """A graph's name."""
 NETWORKS: tuple[Network, ...] = ("perceiver", "restorer")
-"""The graphs that every bundle has. Formats 1 and 2 have no others."""
+"""The graphs that every bundle has."""
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 CONDITION_INPUTS = {"mask", "scores", "embedding", "thumbnail", "spectrum"}
 _FROM_RUNTIME = {
     "perceiver": {"crops", "thumbnail", "changes", "moving"},
     "condition": CONDITION_INPUTS,
-    "tone": {"frame", "window"},
-    "restorer": {"frame", "window"},
+    "restorer": {"frame", "window", *CONDITION_INPUTS},
     "sharpen": {"frame"},
     "video": {"planes", "earlier_output", "earlier_input"},
-    "warp": {"last_output", "last_input", "flow"},
 }
 """The inputs that the runtime makes. A graph's others must be outputs of `condition`."""
+
+SUPPLIED: dict[str, Path] = {}
+"""By hash, the graphs that old bundles were given as they loaded, and that lie elsewhere."""
 
 
 class TrainingRecord(Settings):
@@ -60,8 +63,14 @@ class Graphs(Settings):
 
     graph: GraphFile
     master: GraphFile
+    integer: GraphFile | None = None
+    """The same graph for a CPU's integer kernels."""
     inputs: Specs = Field(default_factory=dict)
     outputs: Specs = Field(default_factory=dict)
+
+    @property
+    def files(self) -> set[GraphFile]:
+        return {file for file in (self.graph, self.master, self.integer) if file}
 
     @property
     def tensors(self) -> Specs:
@@ -106,9 +115,12 @@ class EngineRecord(Settings):
     """A Jetson's, which decides how much of its GPU is on."""
 
 
-class Manifest(Settings):
-    format_version: Literal[1, 2, 3] = 2
-    """Format 1 lacks only `training[].part` and the graphs' `spectrum`, so it loads as 2."""
+class StoredManifest(Settings):
+    """The fields of any format, before it is upgraded and checked as a whole."""
+
+    format_version: int = BUNDLE_VERSION
+    model_id: str = ""
+    """A short hash of the weights, which stays the same in every precision and size."""
     profile: str
     precision: Precision
     factors: tuple[str, ...] = FACTORS
@@ -117,42 +129,52 @@ class Manifest(Settings):
     size: SizeRule
     curve: Literal["power", "table"] | None = None
     """The form of the `tone` that the condition graph gives; None if it gives none."""
+    light_tier: Literal["tone", "photo"] = "tone"
+    """The tier that `auto` takes where only the light needs correcting."""
     graphs: dict[Network, Graphs]
+    device_graphs: dict[Network, Graphs] = Field(default_factory=dict)
+    """What an accelerator runs where a CPU uses OpenCV. They have no weights, and are FP32."""
     engines: tuple[EngineRecord, ...] = ()
     ablations: tuple[str, ...] = ()
     training: tuple[TrainingRecord, ...] = ()
     calibration: dict[str, float] = Field(default_factory=dict)
     """Figures measured while quantising."""
+    verdict: Verdict | None = None
+
+    @property
+    def all_graphs(self) -> dict[Network, Graphs]:
+        return self.graphs | self.device_graphs
 
     @model_validator(mode="after")
-    def _is_whole(self) -> "Manifest":
+    def _has_its_parts(self) -> "StoredManifest":
         if self.factors != FACTORS or set(self.thresholds) != set(FACTORS):
             raise ValueError(f"factors and thresholds must cover exactly {', '.join(FACTORS)}")
         if not self.graphs.keys() >= set(NETWORKS):
             raise ValueError("graphs must name the perceiver and the restorer")
-        if self.format_version >= 3:
-            self._check_wiring()
-        elif len(self.graphs) > len(NETWORKS):
-            raise ValueError("only format 3 has graphs besides the perceiver and the restorer")
         return self
 
-    def _check_wiring(self) -> None:
-        for network, graph in self.graphs.items():
+
+class Manifest(StoredManifest):
+    @model_validator(mode="after")
+    def _is_wired(self) -> "Manifest":
+        for network, graph in self.all_graphs.items():
             if not (graph.inputs and graph.outputs):
                 raise ValueError(f"graphs.{network} must list its inputs and outputs")
-        if "condition" not in self.graphs:
-            raise ValueError("graphs must name the condition graph")
-        given = self.graphs["condition"].outputs
-        if len({"tone" in self.graphs, "tone" in given, self.curve is not None}) > 1:
-            raise ValueError("curve, the tone graph and the condition's tone come together")
-        if self.curve and (given["tone"].shape[1:] == TABLE_SHAPE) != (self.curve == "table"):
-            raise ValueError(f"the condition's tone is not a {self.curve} curve")
-        if ("video" in self.graphs) != ("warp" in self.graphs):
-            raise ValueError("the video and warp graphs come together")
+        given = self.graphs["condition"].outputs if "condition" in self.graphs else {}
         for network in self.graphs.keys() & _FROM_RUNTIME.keys():
             for name, spec in self.graphs[network].inputs.items():
                 if name not in _FROM_RUNTIME[network] and given.get(name) != spec:
                     raise ValueError(f"{network} takes a {name} that no graph gives")
+        if ("tone" in given) != (self.curve is not None):
+            raise ValueError("curve and the condition's tone come together")
+        if self.curve and (given["tone"].shape[1:] == TABLE_SHAPE) != (self.curve == "table"):
+            raise ValueError(f"the condition's tone is not a {self.curve} curve")
+        if not self.device_graphs.keys() >= needed_on_device(self):
+            raise ValueError(f"video and {', '.join(sorted(needed_on_device(self)))} come together")
+        self._check_sides()
+        return self
+
+    def _check_sides(self) -> None:
         views, size = self.views, self.size
         sides = {
             "crops": (views.crop_count, views.crop_size, views.crop_size, 3),
@@ -165,16 +187,14 @@ class Manifest(Settings):
                     raise ValueError(f"views or size do not fit the {name} that {network} takes")
 
     def save(self, bundle: Path) -> None:
-        """A bundle of format 2 is written as format 2, which the release that made it can read."""
-        newer: Any = {
-            "curve": True,
-            "training": {"__all__": {"unpaired"}},
-            "graphs": {"__all__": {"inputs", "outputs"}},
-            "engines": {"__all__": {"power_mode"}},
-        }
-        text = self.model_dump_json(indent=2, exclude=newer if self.format_version < 3 else None)
         with replacing(bundle / MANIFEST_NAME) as partial:
-            partial.write_text(text + "\n", encoding="utf-8")
+            partial.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def needed_on_device(manifest: StoredManifest) -> set[Network]:
+    """The graphs between which an accelerator runs this bundle's video network."""
+    needs = {"video": ("motion", "finish"), "sharpen": ("sharpen_motion",)}
+    return {name for network in manifest.graphs for name in needs.get(network, ())}
 
 
 def set_aside(bundle: Path) -> Path:
@@ -189,6 +209,16 @@ def located(bundle: Path) -> Path:
 
 
 def load_manifest(bundle: Path) -> Manifest:
+    """In the current format, whichever the bundle is stored in."""
+    stored = stored_manifest(bundle)
+    if stored.format_version < BUNDLE_VERSION:
+        from damenet.bundle.upgrade import upgraded  # loads onnx
+
+        stored = upgraded(stored, bundle)
+    return validated(Manifest, stored.model_dump(), str(located(bundle) / MANIFEST_NAME))
+
+
+def stored_manifest(bundle: Path) -> StoredManifest:
     path = located(bundle) / MANIFEST_NAME
     if not path.is_file():
         raise DamenetError(f"{bundle} is not a bundle: it has no {MANIFEST_NAME}")
@@ -201,33 +231,20 @@ def load_manifest(bundle: Path) -> Manifest:
             f"{path} has format {version!r:.20}, and this release reads formats up to "
             f"{BUNDLE_VERSION}: upgrade damenet, or export the bundle again"
         )
-    manifest = validated(Manifest, values | {"format_version": max(version, 2)}, str(path))
-    return manifest if version >= 3 else _described(manifest, bundle)
-
-
-def _described(manifest: Manifest, bundle: Path) -> Manifest:
-    """Formats 1 and 2 do not list their tensors, so they are read from the graphs."""
-    import onnx
-
-    graphs = dict(manifest.graphs)
-    for network, files in manifest.graphs.items():
-        try:
-            graph = onnx.load(verified_path(bundle, files.graph)).graph
-            inputs, outputs = describe_tensors(graph.input), describe_tensors(graph.output)
-        except (DamenetError, ValueError):
-            continue  # engines run without the graphs, and whatever needs one names the fault
-        graphs[network] = files.model_copy(update={"inputs": inputs, "outputs": outputs})
-    curve = "power" if "tone" in graphs["restorer"].outputs else None
-    return manifest.model_copy(update={"graphs": graphs, "curve": curve})
+    return validated(StoredManifest, values, str(path))
 
 
 def describe_file(path: Path) -> GraphFile:
     return GraphFile(file=path.name, sha256=hashlib.sha256(path.read_bytes()).hexdigest())
 
 
+def short_hash(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:8]
+
+
 def verified_path(bundle: Path, graph: GraphFile) -> Path:
     """The graph's path, once its content is known to be what the manifest lists."""
-    path = located(bundle) / graph.file
-    if not path.is_file() or describe_file(path) != graph:
+    path = SUPPLIED.get(graph.sha256) or located(bundle) / graph.file
+    if not path.is_file() or describe_file(path).sha256 != graph.sha256:
         raise DamenetError(f"{path} is missing or damaged: copy or export the bundle again")
     return path

@@ -18,12 +18,14 @@ Side = Annotated[str, Field(pattern=r"^(height|width)(/[1-9]\d{0,2})?$")]
 """A side of the padded frame, or a fraction of it such as `height/2`."""
 VECTORS = "_vectors"
 """After a picture graph's name: the tensor in which the condition graph gives it its numbers."""
+LAST = "last_"
+"""Before a tensor's name: what it held when the stream's last frame was done."""
 
-_ROLES: dict[str, Role] = {
-    **dict.fromkeys(["crops", "changes", "frame", "restored", "planes", "output"], "picture"),
-    **dict.fromkeys(["last_output", "last_input", "earlier_output", "earlier_input"], "state"),
-    "flow": "picture",
+_PICTURES = {
+    *("crops", "changes", "frame", "luma", "chroma", "planes", "flow", "output", "shown"),
+    *("restored", "restored_luma", "restored_chroma"),
 }
+_STATES = {"earlier_output", "earlier_input", "tracks", "stillness"}
 
 
 class TensorSpec(Settings):
@@ -48,7 +50,9 @@ def side_at(side: int | str, size_hw: tuple[int, int]) -> int:
 
 def role_of(name: str) -> Role:
     """The role that export gives a tensor of this name."""
-    return _ROLES.get(name, "condition")
+    if name in _STATES or name.startswith(LAST):
+        return "state"
+    return "picture" if name in _PICTURES else "condition"
 
 
 def describe_tensors(values: Sequence["onnx.ValueInfoProto"]) -> Specs:

@@ -1,12 +1,15 @@
-"""Writing a file so that a crash leaves the old one or the new one, never half of either."""
+"""Files' names, and writing so that a crash leaves the old file or the new, never half of one."""
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 _NAME_BYTES = 255
+# Control characters, line breaks, and those that turn the direction of writing.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\udc80-\udcff]")
 
 
 @contextmanager
@@ -30,6 +33,16 @@ def put_in_place(partial: Path, path: Path) -> None:
     with partial.open("rb+") as written:
         os.fsync(written.fileno())
     partial.replace(path)
+
+
+def real_path(path: Path) -> Path:
+    """Where `path` will lead once its folders are made: `new/../a.jpg` is `a.jpg`."""
+    return Path(os.path.realpath(path))
+
+
+def printable(text: str) -> str:
+    """With what a terminal would obey written out as text, as a file's name may hold anything."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def same_file(first: Path, second: Path) -> bool:

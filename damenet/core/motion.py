@@ -1,81 +1,126 @@
-"""How the picture moved since the last frame, and that frame's planes moved into place."""
+"""How the picture moved since the last frame, and that frame's planes moved into place.
+
+Motion is pyramid Lucas-Kanade, in operations that a GPU has too: `train.models.edge.motion` is the
+form that flies there, and this is its twin for a CPU.
+"""
 
 import cv2
 import numpy as np
 
-from damenet.core.frames import Floats, Frame
+from damenet.core.frames import Floats
 from damenet.core.planes import LUMA_PLANES, Planes, pack_luma, unpack_luma
+from damenet.core.threads import share_out
 
 FLOW_STEP = 4
 """The flow has one vector for each 4x4 pixels."""
-_EROSION = np.ones((3, 3), np.uint8)  # 6 px of the frame
-_PATCH = 12
-_LEAST_SIDE = 2 * _PATCH  # of a picture that DIS takes
-_REFINEMENTS = 3
-_WINDOW_CELLS = 2.0
-_OUTLIER_LEVELS, _OUTLIER_PX = 16.0, 1.0
-_LEAST_SLOPE = 0.5  # levels a pixel; on flatter ground the coarse flow stands
+CELL_PX = 8
+"""It is solved on cells of this size, or of one of the pyramid's pixels where that is larger."""
+COARSE_STEPS = ((32, 7), (32, 5), (16, 5), (8, 5), (4, 5), (4, 3))
+"""For each step: the frame's pixels along one of its level's, and its window's side in cells."""
+FINE_STEPS, FINE_WINDOW = 2, 3
+SURROUND_PX = 7
+OUTLIER_LEVELS = 18.0
+DAMPING = 0.3
+"""Towards the flow so far. It grows with a level's pixels, since a slip there is a long one."""
+
+_STRIP_CELLS = 16
+_EROSION = np.ones((3, 3), np.uint8)
 
 
 def follow(planes: Planes, last_output: Planes) -> Floats:
-    """The flow to move a stream's history by, in the form that `find_flow` gives.
+    """(H/4, W/4, 2): the x and y, in frame pixels, to where each place was in the last output.
 
-    It is found against the last output, which has no flakes for this frame's to be matched with.
+    That has no flakes for this frame's to be matched with. Sides are multiples of 32 px.
     """
-    flow = find_flow(guide(planes), guide(last_output))
-    now = cv2.resize(unpack_luma(planes), planes.shape[:0:-1], interpolation=cv2.INTER_AREA)
-    # As smooth as `now`, but at full size, so that it can be read between that one's pixels.
-    earlier = cv2.blur(unpack_luma(last_output), (2, 2))
-    slopes = [cv2.Sobel(earlier, -1, *axis, None, 1, 0.5, 128) for axis in ((1, 0), (0, 1))]
-    surface = cv2.merge([earlier, *slopes])
-    for _ in range(_REFINEMENTS):
-        flow = cv2.medianBlur(flow, 5)
-        flow += _correction(now, surface, flow)
-    return flow
+    height, width = planes.shape[1:]
+    now, earlier = _pyramid(planes), _pyramid(last_output)
+    flow: Floats = np.zeros((1, 1, 2), np.float32)
+    for scale, window in COARSE_STEPS:
+        cells_wh = now[max(scale, CELL_PX)].shape[::-1]
+        flow = cv2.resize(flow, cells_wh)
+        places = _places(flow * np.float32(1 / scale), *now[scale].shape)
+        seen = _sampled(earlier[scale], places, cv2.INTER_LINEAR)
+        flow = _solved(flow, _sums(now[scale], seen, scale), scale, window)
+
+    luma = np.multiply(planes[:LUMA_PLANES].sum(0, np.uint16), np.float32(0.25), dtype=np.float32)
+    # As smooth as `luma`, but at full size, so that it can be read between that one's pixels.
+    surface = cv2.boxFilter(
+        unpack_luma(last_output), cv2.CV_32F, (2, 2), borderType=cv2.BORDER_REPLICATE
+    )
+    for _ in range(FINE_STEPS):
+        seen = _sampled(surface, _places(flow + 0.5, height, width, 2), cv2.INTER_LINEAR)
+        flow = _solved(flow, _fine_sums(luma, seen), 2, FINE_WINDOW)
+    return cv2.resize(flow, (2 * width // FLOW_STEP, 2 * height // FLOW_STEP))
 
 
-def _correction(now: Frame, surface: Frame, flow: Floats) -> Floats:
-    """One Lucas-Kanade step, without the pixels that differ by more than motion explains."""
-    across, down = _places(flow * np.float32(0.5), *now.shape)
-    level, *slopes = cv2.split(_sampled(surface, (2 * across + 1, 2 * down + 1), cv2.INTER_LINEAR))
-    error = cv2.subtract(now, level, dtype=cv2.CV_32F)
-    x, y = (np.subtract(slope, 128, dtype=np.float32) for slope in slopes)
-    explained = _OUTLIER_LEVELS**2 + _OUTLIER_PX**2 * (x * x + y * y)
-    weight = cv2.erode(explained / (explained + error * error), _EROSION)  # a flake has a soft rim
-    x, y, error = x * weight, y * weight, error * weight
+def _pyramid(planes: Planes) -> dict[int, Floats]:
+    """By scale. Flow locks on to flakes, which are bright, so each place takes its darkest pixel.
 
-    def pooled(product: Floats) -> Floats:
-        cells = cv2.resize(product, flow.shape[1::-1], interpolation=cv2.INTER_AREA)
-        return cv2.GaussianBlur(cells, (11, 11), _WINDOW_CELLS)
-
-    xx, yy = (pooled(slope * slope) + _LEAST_SLOPE**2 for slope in (x, y))
-    xy, xe, ye = pooled(x * y), pooled(x * error), pooled(y * error)
-    determinant = xx * yy - xy * xy
-    return cv2.merge([(yy * xe - xy * ye) / determinant, (xx * ye - xy * xe) / determinant])
-
-
-def guide(planes: Planes) -> Frame:
-    """The small grey picture in which motion is first found.
-
-    Flow locks on to flakes and streaks, which are bright, so each place takes its darkest pixel.
+    That darkens a noisy frame, so each level is taken against its surround.
     """
     darkest = cv2.min(cv2.min(planes[0], planes[1]), cv2.min(planes[2], planes[3]))
-    eroded = cv2.erode(darkest, _EROSION)
-    return cv2.resize(eroded, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    level: Floats = cv2.erode(darkest, _EROSION).astype(np.float32)
+    levels = {}
+    for scale in (4, 8, 16, 32):
+        level = cv2.resize(level, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        surround = cv2.blur(level, (SURROUND_PX,) * 2, borderType=cv2.BORDER_REPLICATE)
+        levels[scale] = level - surround
+    return levels
 
 
-def find_flow(now: Frame, earlier: Frame) -> Floats:
-    """From two guides, (H/4, W/4, 2): the x and y, in frame pixels, to where each place was."""
-    if min(now.shape) < _LEAST_SIDE:
-        return np.zeros((*now.shape, 2), np.float32)
-    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
-    search.setFinestScale(0)
-    search.setPatchSize(_PATCH)
-    search.setPatchStride(_PATCH // 2)
-    flow = search.calc(now, earlier, None)  # type: ignore[call-overload]
-    # A median outvotes the patches that still followed a flake.
-    coarse = cv2.resize(flow, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
-    return cv2.resize(cv2.medianBlur(coarse, 5) * np.float32(FLOW_STEP), now.shape[::-1])
+def _sums(now: Floats, seen: Floats, scale: int) -> Floats:
+    """(5, h, w): each cell's normal equations, less what differs by more than motion explains."""
+    is_fine, error = scale == 2, now - seen
+    sloped = seen if is_fine else cv2.addWeighted(now, 0.5, seen, 0.5, 0)
+    x, y = (
+        cv2.Sobel(sloped, -1, *axis, None, 1, 0.5, 0, cv2.BORDER_REPLICATE)
+        for axis in ((1, 0), (0, 1))
+    )
+    explained = cv2.accumulateSquare(y, x * x) + OUTLIER_LEVELS**2
+    weight = explained / cv2.accumulateSquare(error, explained.copy())
+    if is_fine:  # a flake has a soft rim
+        weight = cv2.erode(weight, _EROSION)
+    weight *= weight
+
+    def pooled(product: Floats) -> Floats:
+        while len(product) * CELL_PX > len(now) * scale:  # OpenCV halves faster than it quarters
+            product = cv2.resize(product, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        return product
+
+    across, down = weight * x, weight * y
+    pairs = (across, x), (across, y), (down, y), (across, error), (down, error)
+    return np.stack([pooled(one * other) for one, other in pairs])
+
+
+def _fine_sums(now: Floats, seen: Floats) -> Floats:
+    """In strips, which share the cores and fit their caches. Each reads a cell past its ends."""
+    cell = CELL_PX // 2
+    sums = np.empty((5, len(now) // cell, now.shape[1] // cell), np.float32)
+
+    def work(top: int) -> None:
+        first = max(top - 1, 0)
+        rows = slice(cell * first, cell * (top + _STRIP_CELLS + 1))
+        part = _sums(now[rows], seen[rows], 2)
+        sums[:, top : top + _STRIP_CELLS] = part[:, top - first :][:, :_STRIP_CELLS]
+
+    share_out(work, range(0, sums.shape[1], _STRIP_CELLS))
+    return sums
+
+
+def _solved(flow: Floats, sums: Floats, scale: int, window: int) -> Floats:
+    """It solves for the whole flow, not a correction, so textured cells fill in for flat ones."""
+    (xx, xy, yy, xe, ye), (across, down) = sums, cv2.split(flow)
+    damping = DAMPING * max(1, scale / CELL_PX)
+    xx, yy = xx + damping, yy + damping
+    xe, ye = scale * xe + xx * across + xy * down, scale * ye + xy * across + yy * down
+    box = np.full(window, 1 / window, np.float32)
+    taps = np.convolve(box, box)
+    xx, xy, yy, xe, ye = (
+        cv2.sepFilter2D(each, -1, taps, taps, borderType=cv2.BORDER_CONSTANT)
+        for each in (xx, xy, yy, xe, ye)
+    )
+    determinant = xx * yy - xy * xy
+    return cv2.merge([(yy * xe - xy * ye) / determinant, (xx * ye - xy * xe) / determinant])
 
 
 def moved(last_output: Planes, last_input: Planes, flow: Floats) -> tuple[Planes, Planes]:
@@ -92,19 +137,20 @@ def moved(last_output: Planes, last_input: Planes, flow: Floats) -> tuple[Planes
     return output, seen
 
 
-def _places(flow: Floats, height: int, width: int) -> tuple[Floats, Floats]:
-    """Where each pixel was. Places are made at the flow's size, and then enlarged.
+def _places(flow: Floats, height: int, width: int, zoom: int = 1) -> tuple[Floats, Floats]:
+    """Where each pixel was, in a picture `zoom` times as large, whose pixels the flow counts.
 
-    A rim of one cell keeps them even up to the edge, where enlarging would repeat a value.
+    Places are made at the flow's size, and then enlarged. A rim of one cell keeps them even up to
+    the edge, where enlarging would repeat a value.
     """
     step = height // len(flow)
     across, down = cv2.split(cv2.copyMakeBorder(flow, 1, 1, 1, 1, cv2.BORDER_REPLICATE))
-    centres = step * (np.arange(max(across.shape), dtype=np.float32) - 0.5) - 0.5
+    centres = zoom * step * (np.arange(max(across.shape), dtype=np.float32) - 0.5) - 0.5
     across += centres[: across.shape[1]]
     down += centres[: len(down), None]
     size_wh, inside = (width + 2 * step, height + 2 * step), np.s_[step:-step, step:-step]
     return cv2.resize(across, size_wh)[inside], cv2.resize(down, size_wh)[inside]
 
 
-def _sampled(plane: Frame, places: tuple[Floats, Floats], method: int) -> Frame:
+def _sampled(plane: Planes, places: tuple[Floats, Floats], method: int) -> Planes:
     return cv2.remap(plane, *places, method, borderMode=cv2.BORDER_REPLICATE)

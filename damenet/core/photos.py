@@ -23,6 +23,7 @@ VIDEO_SUFFIXES = frozenset(
         *(".mxf", ".flv", ".wmv", ".3gp", ".h264", ".264", ".h265", ".265", ".hevc"),
     }
 )
+MEDIA_SUFFIXES = PICTURE_SUFFIXES | VIDEO_SUFFIXES
 MAX_PHOTO_PIXELS = 80_000_000
 MIN_PHOTO_SIDE = 64
 _VIDEO_STEP_S = 0.25  # neighbouring frames are near copies
@@ -64,7 +65,7 @@ def find_photos(source: Path, videos: bool = True) -> list[Photo]:
     """The photos in a folder or one file. A video gives four frames for each second."""
     if not source.exists():
         raise DamenetError(f"{source} does not exist")
-    suffixes = PICTURE_SUFFIXES | VIDEO_SUFFIXES if videos else PICTURE_SUFFIXES
+    suffixes = MEDIA_SUFFIXES if videos else PICTURE_SUFFIXES
     root = source if source.is_dir() else source.parent
     photos = []
     for path in visible_files(source, suffixes) if source.is_dir() else [source]:

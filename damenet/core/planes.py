@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from damenet.core.frames import Frame
+from damenet.core.yuv import JPEG, Yuv
 
 Planes: TypeAlias = NDArray[Any]
 """(6, H/2, W/2) uint8."""
 LUMA_PLANES = 4
-_UNBLUR = np.array([-1, 8, -1], np.float32) / 6  # enlarging would take colour from small things
+UNBLUR = np.array([-1, 8, -1], np.float32) / 6  # enlarging would take colour from small things
 
 
 def to_planes(frame_bgr: Frame) -> Planes:
@@ -28,10 +29,29 @@ def to_planes(frame_bgr: Frame) -> Planes:
 
 
 def from_planes(planes: Planes) -> Frame:
-    luma = unpack_luma(planes)
-    crisp = (cv2.sepFilter2D(plane, -1, _UNBLUR, _UNBLUR) for plane in planes[LUMA_PLANES:])
-    chroma = [cv2.resize(plane, luma.shape[::-1]) for plane in crisp]
-    return cv2.cvtColor(cv2.merge([luma, *chroma]), cv2.COLOR_YCrCb2BGR)
+    return crisp_bgr(unpacked(planes))
+
+
+def packed(yuv: Yuv) -> Planes:
+    """From 4:2:0 in the JPEG coding, with even sides."""
+    planes = np.empty((6, *yuv.cr.shape), np.uint8)
+    planes[LUMA_PLANES], planes[LUMA_PLANES + 1] = yuv.cr, yuv.cb
+    pack_luma(yuv.luma, planes)
+    return planes
+
+
+def unpacked(planes: Planes) -> Yuv:
+    """In memory of its own."""
+    cr, cb = planes[LUMA_PLANES:].copy()
+    return Yuv(unpack_luma(planes), cb, cr, JPEG)
+
+
+def crisp_bgr(yuv: Yuv) -> Frame:
+    """From 4:2:0 in the JPEG coding, for a frame that came as BGR and should keep its colour."""
+    height, width = yuv.luma.shape
+    crisp = (cv2.sepFilter2D(plane, -1, UNBLUR, UNBLUR) for plane in (yuv.cr, yuv.cb))
+    chroma = [cv2.resize(plane, None, fx=2, fy=2)[:height, :width] for plane in crisp]
+    return cv2.cvtColor(cv2.merge([yuv.luma, *chroma]), cv2.COLOR_YCrCb2BGR)
 
 
 def pack_luma(luma: Frame, planes: Planes) -> None:

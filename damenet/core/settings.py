@@ -16,6 +16,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 20_000
 _MAX_PROBLEMS = 8
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x85\u2028\u2029]")
+_QUOTED_TEXT = re.compile(r""" (['"])(?!<[a-z ]+>)(?!.\1).+\1""")  # but not one mark, or <scalar>
 _QUOTES_HINT = "put a Windows path in 'single quotes'"
 
 
@@ -47,11 +48,12 @@ def parse_yaml(data: bytes | str, origin: str, numbers_as_text: bool = False) ->
         # The error's own text quotes the line, which may hold a camera's password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = f": {_QUOTES_HINT}" if "escape" in str(error.problem) else ""
-        raise DamenetError(f"{origin}, line {line}: {error.problem}{hint}") from error
-    except yaml.YAMLError as error:
-        raise DamenetError(f"{origin} is not YAML text in UTF-8 or UTF-16") from error
-    except (ValueError, OverflowError) as error:  # as from `!!int x`; its text quotes the value
-        raise DamenetError(f"{origin} holds a number that cannot be read") from error
+        problem = _QUOTED_TEXT.sub("", str(error.problem))
+        raise DamenetError(f"{origin}, line {line}: {problem}{hint}") from None
+    except yaml.YAMLError:
+        raise DamenetError(f"{origin} is not YAML text in UTF-8 or UTF-16") from None
+    except (ValueError, OverflowError, KeyError):  # as from `!!int x`; its text quotes the value
+        raise DamenetError(f"{origin} holds a number that cannot be read") from None
     if not isinstance(values, dict | None):
         raise DamenetError(f"{origin} must hold `key: value` lines")
     return values or {}
@@ -72,16 +74,21 @@ def validated(kind: type[SettingsT], values: Mapping[str, Any], origin: str) -> 
     except ValidationError as error:
         problems = []
         for problem in error.errors():
-            key = ".".join(str(part) for part in problem["loc"])
+            key = ".".join(map(_shown_key, problem["loc"]))
             if problem["type"] == "extra_forbidden":
                 problems.append(f"unknown key {key}")
             else:
                 reason = problem["msg"].removeprefix("Value error, ")
-                problems.append(f"{key}: {reason}" if key else reason)
+                problems.append(reason if reason.startswith(key) else f"{key}: {reason}")
         if len(problems) > _MAX_PROBLEMS:
             problems[_MAX_PROBLEMS:] = [f"and {len(problems) - _MAX_PROBLEMS} more"]
         text = _CONTROL_CHARACTER.sub(" ", "; ".join(problems))
-        raise DamenetError(f"{origin}: {text}") from error
+        raise DamenetError(f"{origin}: {text}") from None  # pydantic's text quotes the values
+
+
+def _shown_key(key: object) -> str:
+    """On a mistyped line, the key can take in a value."""
+    return re.sub(r"[^\w.-].*", "...", str(key), flags=re.DOTALL)
 
 
 class _Loader(yaml.SafeLoader):
@@ -126,7 +133,7 @@ class _Loader(yaml.SafeLoader):
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
-                problem = f"{key.value} is given twice"
+                problem = f"{_shown_key(key.value)} is given twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)

@@ -16,7 +16,7 @@ from damenet.core.frames import Frame
 
 Field = Literal["top", "bottom"]
 
-_RIDERS = {
+_EMBEDDED = {
     "A53_CC": "closed captions",
     "SEI_UNREGISTERED": "data inside the video stream (SEI)",
     "SPHERICAL": "the 360-degree projection",
@@ -65,10 +65,10 @@ def first_field_of(frame: av.VideoFrame) -> Field:
     return "top"
 
 
-def riders_of(frame: av.VideoFrame) -> list[str]:
+def embedded_in(frame: av.VideoFrame) -> list[str]:
     """Words for what it carries that is lost when it is encoded again."""
     found = (kind for kind, data in _side_data(frame) if not _ENCODERS_NOTE.search(data))
-    return [_RIDERS[kind] for kind in dict.fromkeys(found) if kind in _RIDERS]
+    return [_EMBEDDED[kind] for kind in dict.fromkeys(found) if kind in _EMBEDDED]
 
 
 def _side_data(frame: av.VideoFrame) -> list[tuple[str, bytes]]:

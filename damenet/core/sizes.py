@@ -17,3 +17,15 @@ def parse_size_hw(text: str, sides: range | None = None) -> tuple[int, int]:
     raise ValueError(
         f"expected WIDTHxHEIGHT{limits}, such as 1280x720, or {', '.join(NAMED_SIZES_HW)}"
     )
+
+
+def size_within(size_hw: tuple[int, int], bounds_wh: tuple[int, int] | None) -> tuple[int, int]:
+    """Height and width once scaled down to fit. Then they are even, as 4:2:0 needs."""
+    if bounds_wh is None or (size_hw[0] <= bounds_wh[1] and size_hw[1] <= bounds_wh[0]):
+        return size_hw
+    scale = min(bounds_wh[1] / size_hw[0], bounds_wh[0] / size_hw[1])
+    height, width = (
+        max(1, min(2 * round(side * scale / 2), most // 2 * 2))
+        for side, most in zip(size_hw, bounds_wh[::-1], strict=True)
+    )
+    return height, width

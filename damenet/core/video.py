@@ -15,17 +15,16 @@ from pathlib import Path
 from typing import cast
 
 import av
+import numpy as np
 from av.container import InputContainer
 from av.format import Flags
 from av.stream import Disposition
 
-from damenet.core.colour import to_bgr
 from damenet.core.frames import Frame
-from damenet.core.side_data import Field, Turn, first_field_of, riders_of, turn_of
+from damenet.core.picture import Picture
+from damenet.core.side_data import Field, Turn, embedded_in, first_field_of, turn_of
 from damenet.core.timestamps import LEAST_STEP_S, mend_times
 from damenet.errors import DamenetError
-
-__all__ = ["Video", "VideoFrame", "count_frames", "read_frames", "to_bgr"]
 
 MAX_FRAME_PIXELS = 36_000_000  # 8K fits
 MAX_FRAME_SIDE = 16384  # the most that the H.264 encoder takes
@@ -35,12 +34,14 @@ DEFAULT_FPS = 30.0
 _DECODER_LIMIT = {"max_pixels": str(MAX_FRAME_PIXELS)}
 _LENGTH_SLACK_S = 0.25
 _PACKETS_IN_DECODER = 64
+_JOIN_PACKETS = 2
+_FRAMES_PROBED = 2
 
 
 @dataclass(frozen=True, slots=True)
 class VideoFrame:
-    bgr: Frame
-    """(H, W, 3) uint8, upright."""
+    picture: Picture
+    """Upright."""
     time_s: float
     """Since the first frame."""
     duration_s: float | None
@@ -52,6 +53,10 @@ class VideoFrame:
     """What the file's clock, as it runs at this frame, would read at time 0."""
     packet: int
     """How many of the track's packets lead up to this frame, its own included."""
+
+    @property
+    def bgr(self) -> Frame:
+        return self.picture.bgr
 
 
 class Video:
@@ -80,7 +85,7 @@ class Video:
         # AVI stores no presentation times, and the guessed ones are out of order around B-frames.
         self._has_pts = not self._bare and self.container.format.name != "avi"
         self.damaged = False
-        self.riders: list[str] = []
+        self.embedded: list[str] = []
         """Words for what else the frames read so far have carried, besides their pictures."""
 
     def frames(self) -> Generator[VideoFrame, None, None]:
@@ -94,10 +99,10 @@ class Video:
             turn = turn_of(frame)
             if not count and frame.interlaced_frame:
                 first_field = first_field_of(frame)
-            self.riders += [words for words in riders_of(frame) if words not in self.riders]
+            self.embedded += [words for words in embedded_in(frame) if words not in self.embedded]
             shown_s = float((frame.duration or 0) * tick_s)
             yield VideoFrame(
-                turn.apply(to_bgr(frame)),
+                Picture.from_av(frame).mapped(turn.apply),
                 time_s,
                 shown_s if self._has_pts and shown_s > LEAST_STEP_S else None,
                 1 / aspect if aspect and turn.transpose else aspect,
@@ -129,15 +134,26 @@ class Video:
     def _decoded(self) -> Iterator[tuple[av.VideoFrame, int]]:
         """Each frame with its packet's number. Reads on past damage, to save all that can be."""
         numbers: dict[int | None, int] = {}
+        # Where two MPEG-TS files were joined, the packet before the second's key frame is flagged
+        # although nothing is missing. The parser may hold the flag's packet back by one more.
+        is_ts, flagged = self.container.format.name == "mpegts", None
         for number, packet in enumerate(self._packets(), 1):
             numbers[packet.pts] = number
             if len(numbers) > _PACKETS_IN_DECODER:
                 del numbers[next(iter(numbers))]
-            self.damaged |= packet.is_corrupt
+            if packet.is_corrupt and flagged is None:
+                flagged = number
+            if flagged is not None and is_ts and packet.is_keyframe and number > flagged:
+                flagged = None
+            elif flagged is not None:
+                self.damaged |= not (is_ts and packet.size and number - flagged < _JOIN_PACKETS)
             try:
                 for frame in self.stream.decode(packet):
+                    self.damaged |= is_ts and frame.is_corrupt
                     yield frame, numbers.pop(frame.pts, number)
             except av.FFmpegError:
+                # A decoder that runs out of memory reports damage. This raises if that is why.
+                np.empty((_FRAMES_PROBED, self.stream.height, self.stream.width, 3), np.uint8)
                 self.damaged = True
 
     def _packets(self) -> Iterator[av.Packet]:
@@ -170,7 +186,7 @@ class Video:
             for frame, _ in self._decoded():
                 found = found or frame.pts == pts
                 if found:
-                    yield turn_of(frame).apply(to_bgr(frame))
+                    yield _upright_bgr(frame)
                 elif frame.pts is None or frame.pts > pts:
                     break
             if found:
@@ -191,7 +207,7 @@ def read_frames(path: Path, start: int, count: int) -> list[Frame]:
         if not frames:
             with Video(path) as video:
                 wanted = islice(video._decoded(), start, start + count)
-                frames = [turn_of(frame).apply(to_bgr(frame)) for frame, _ in wanted]
+                frames = [_upright_bgr(frame) for frame, _ in wanted]
     if not frames:
         raise DamenetError(f"{path}: frame {start} cannot be decoded")
     return frames
@@ -225,6 +241,10 @@ def check_frame_size(name: str, width: int, height: int) -> None:
 def believable_fps(*rates: float | None) -> float:
     """The first rate that could be true: sources report 0, NaN and their clock's frequency."""
     return next((rate for rate in rates if rate and 0.01 <= rate < MAX_FPS), DEFAULT_FPS)
+
+
+def _upright_bgr(frame: av.VideoFrame) -> Frame:
+    return turn_of(frame).apply(Picture.from_av(frame).bgr)
 
 
 def _frame_index(path: Path) -> tuple["array[int]", bool]:

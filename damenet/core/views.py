@@ -1,45 +1,52 @@
-"""What the perceiver sees of a frame. Training and the runtime cut the same views."""
+"""What the perceiver sees of a frame. Training and the runtime cut the same views.
+
+A frame is a BGR array or a `Picture`, of which only the pixels in the view are converted.
+"""
 
 import math
+from functools import partial
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
 from damenet.core.frames import Floats, Frame
+from damenet.core.picture import Picture, as_picture
 
 _BLOCK_PX = 8  # crops start on the compression grid, so that blocking always lines up
 _REACH_PX = 48
 
 
-def thumbnail(frame_bgr: Frame, size: int) -> Frame:
+def thumbnail(frame_bgr: Frame | Picture, size: int) -> Frame:
     """(size, size, 3) pixels picked evenly from the frame.
 
     Picking, unlike averaging, keeps the frame's histogram whatever its size: the darkest and the
     clipped pixels are what tell haze and exposure.
     """
-    return cv2.resize(frame_bgr, (size, size), interpolation=cv2.INTER_NEAREST_EXACT)
+    pick = partial(cv2.resize, dsize=(size, size), interpolation=cv2.INTER_NEAREST_EXACT)
+    return as_picture(frame_bgr).mapped(pick).bgr
 
 
-def crops(frame_bgr: Frame, size: int, count: int) -> Frame:
+def crops(frame_bgr: Frame | Picture, size: int, count: int) -> Frame:
     """(count, size, size, 3) native-size crops, from the centres of a grid over the frame."""
-    frame_bgr = _at_least(frame_bgr, size)
-    corners = _corners(frame_bgr.shape, size, count)
-    return np.stack([frame_bgr[y : y + size, x : x + size] for y, x in corners])
+    picture = _at_least(frame_bgr, size)
+    corners = _corners(picture.size_hw, size, count)
+    return np.stack([picture.cropped(y, y + size, x, x + size).bgr for y, x in corners])
 
 
-def changes(frame_bgr: Frame, earlier_bgr: Frame, size: int, count: int) -> Frame:
+def changes(
+    frame_bgr: Frame | Picture, earlier_bgr: Frame | Picture, size: int, count: int
+) -> Frame:
     """(count, size, size, 2): each crop in grey, and the same ground in the frame before.
 
     Each crop is matched on its own, up to 48 px away, which costs far less than a flow.
     """
-    frame_bgr, earlier_bgr = _at_least(frame_bgr, size), _at_least(earlier_bgr, size)
+    picture, earlier = _at_least(frame_bgr, size), _at_least(earlier_bgr, size)
     pairs = []
-    for y, x in _corners(frame_bgr.shape, size, count):
-        now = cv2.cvtColor(frame_bgr[y : y + size, x : x + size], cv2.COLOR_BGR2GRAY)
-        top, left = max(0, y - _REACH_PX), max(0, x - _REACH_PX)
-        around = earlier_bgr[top : y + size + _REACH_PX, left : x + size + _REACH_PX]
-        pairs.append(cv2.merge([now, _matched(now, cv2.cvtColor(around, cv2.COLOR_BGR2GRAY))]))
+    for y, x in _corners(picture.size_hw, size, count):
+        now = picture.grey(slice(y, y + size), slice(x, x + size))
+        around = (slice(max(0, start - _REACH_PX), start + size + _REACH_PX) for start in (y, x))
+        pairs.append(cv2.merge([now, _matched(now, earlier.grey(*around))]))
     return np.stack(pairs)
 
 
@@ -57,11 +64,12 @@ def _starts(length: int, size: int, count: int) -> list[int]:
     return [int(min(max(start, 0), length - size)) // _BLOCK_PX * _BLOCK_PX for start in centred]
 
 
-def _at_least(frame_bgr: Frame, size: int) -> Frame:
-    below, right = (max(0, size - side) for side in frame_bgr.shape[:2])
+def _at_least(frame_bgr: Frame | Picture, size: int) -> Picture:
+    picture = as_picture(frame_bgr)
+    below, right = (max(0, size - side) for side in picture.size_hw)
     if not below and not right:
-        return frame_bgr
-    return cv2.copyMakeBorder(frame_bgr, 0, below, 0, right, cv2.BORDER_REFLECT)
+        return picture
+    return Picture(cv2.copyMakeBorder(picture.bgr, 0, below, 0, right, cv2.BORDER_REFLECT))
 
 
 def _corners(shape: tuple[int, ...], size: int, count: int) -> list[tuple[int, int]]:

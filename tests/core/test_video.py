@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from damenet import DamenetError, open_source
 from damenet.core.files import fitting_name, replacing
 from damenet.core.photos import find_photos
+from damenet.core.picture import Picture
 from damenet.core.timestamps import LEAST_STEP_S, mend_times
-from damenet.core.video import Video, count_frames, read_frames, to_bgr
-from tests.stream.rig import EXACT, frame_number, numbered_frame, wait_until, write_video
+from damenet.core.video import Video, count_frames, read_frames
+from tests.runtime.rig import EXACT, frame_number, numbered_frame, wait_until, write_video
 
 STEP_S = 0.04
 COLOUR_BGR = (0x40, 0xC0, 0x20)
@@ -109,7 +110,7 @@ def coloured(size_wh, pixels, matrix, levels="MPEG"):
 @pytest.mark.parametrize("matrix", ["itu709", "itu601", "smpte240m"])
 @pytest.mark.parametrize("levels", ["MPEG", "JPEG"])
 def test_colours_follow_the_tags(pixels, matrix, levels):
-    frame_bgr = to_bgr(coloured((33, 17), pixels, matrix, levels))
+    frame_bgr = Picture.from_av(coloured((33, 17), pixels, matrix, levels)).bgr
     assert frame_bgr.shape == (17, 33, 3)
     assert np.abs(frame_bgr.astype(int) - COLOUR_BGR).max() <= 2
 
@@ -119,14 +120,16 @@ def test_colours_follow_the_tags(pixels, matrix, levels):
 def test_untagged_colours_go_by_the_size(pixels, size_wh, matrix):
     frame = coloured(size_wh, pixels, matrix)
     frame.colorspace = 2
-    assert np.abs(to_bgr(frame)[0, 0].astype(int) - COLOUR_BGR).max() <= 2
+    assert np.abs(Picture.from_av(frame).bgr[0, 0].astype(int) - COLOUR_BGR).max() <= 2
 
 
 def test_the_cheap_conversion_agrees_with_the_exact_one():
     planes = np.random.default_rng(0).integers(64, 192, (3, 64, 64), np.uint8)
     frame = av.VideoFrame.from_ndarray(planes, "yuv444p")
     frame.colorspace = 1
-    error = to_bgr(frame).astype(int) - frame.to_ndarray(format="bgr24", interpolation=EXACT)
+    error = Picture.from_av(frame).bgr.astype(int) - frame.to_ndarray(
+        format="bgr24", interpolation=EXACT
+    )
     assert np.abs(error).max() <= 1
     assert np.abs(error.mean((0, 1))).max() < 0.1
 
