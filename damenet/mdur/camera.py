@@ -6,7 +6,8 @@ import numpy as np
 from numpy.random import Generator
 
 from damenet.core.frames import Floats, Frame
-from damenet.mdur.fields import line_kernel, smooth_field, tinted
+from damenet.mdur import grain
+from damenet.mdur.fields import line_kernel, smooth_field
 
 
 def to_frame(x: Floats) -> Frame:
@@ -95,21 +96,8 @@ def _expose(x: Floats, gain: float, gamma: float) -> tuple[Floats, dict[str, flo
 
 
 def noise(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float]]:
-    sigma = (rng.uniform(6, 36) if wide else rng.uniform(8, 30)) / 255
-    grain: Floats = rng.standard_normal(x.shape, np.float32)
-    floor = 0.5
-    if wide:
-        floor = rng.uniform(0.1, 1)
-        if rng.random() < 0.5:  # demosaicing ties neighbours and channels together
-            shared = rng.uniform(0, 0.9)
-            grain = cv2.transform(grain, (1 - shared) * np.eye(3) + shared / 3)
-            grain = cv2.GaussianBlur(grain, (5, 5), rng.uniform(0.3, 0.9))
-            sigma *= 0.7
-            sigma_left = max(float(grain[:32].std()), 0.1)
-            grain = grain / sigma_left
-        grain = tinted(grain, rng.uniform(0.85, 1.15, 3))
-    scale = np.sqrt(floor + 2 * (1 - floor) * np.maximum(x, 0))
-    return np.clip(x + sigma * scale * grain, 0, 1), {"noise": 12 * sigma}
+    drawn = (grain.any_grain if wide else grain.white)(x.shape[:2], rng)
+    return drawn.over(x, drawn.sheet), {"noise": 12 * drawn.sigma}
 
 
 def artifact(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float]]:

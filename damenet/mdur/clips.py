@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from damenet.core.frames import Floats, Frame
-from damenet.mdur import camera, weather
+from damenet.mdur import camera, grain, weather
 from damenet.mdur.degrade import Step, plan, with_twin
 from damenet.mdur.fields import line_kernel, veil
 from damenet.mdur.tasks import Task, task_name
@@ -34,10 +34,9 @@ class ClipWeather:
         self, task: Task, size_hw: tuple[int, int], rng: Generator, wide_share: float = 0.0
     ) -> None:
         sheet_hw = max(size_hw[0] + 37, _LEAST_SHEET_PX), max(size_hw[1] + 53, _LEAST_SHEET_PX)
-        self.effects = {
-            step.factor: _MOVING.get(step.factor, _steady)(step, sheet_hw)
-            for step in plan(task, rng, wide_share)
-        }
+        steps = plan(task, rng, wide_share)
+        self.effects = {s.factor: _MOVING.get(s.factor, _steady)(s, sheet_hw) for s in steps}
+        self.wide = {step.factor for step in steps if step.wide}
 
     def __call__(self, frame_bgr: Frame, index: int) -> Frame:
         return camera.to_frame(self.with_twin(camera.to_floats(frame_bgr), index)[0])
@@ -117,20 +116,11 @@ def _near_flakes(sheet_hw: tuple[int, int], angle: float, rng: Generator) -> Flo
 
 
 def _noise(step: Step, sheet_hw: tuple[int, int]) -> Effect:
-    """A sensor's noise grows with the light, and a cheap one's rows each have their own offset."""
     rng = np.random.default_rng(step.seed)
-    grain = camera.noise(np.full((*sheet_hw, 3), 0.5, np.float32), rng, step.wide)[0] - 0.5
-    floor = 0.5
-    if step.wide:
-        floor = float(rng.uniform(0.05, 0.8))
-        banding = rng.normal(0, grain.std() * 0.25, (sheet_hw[0], 1, 1)) * (rng.random() < 0.2)
-        grain = (grain + banding.astype(np.float32)) * float(rng.uniform(0.4, 1))
-
-    def effect(x: Floats, index: int) -> Floats:
-        scale = np.sqrt(floor + 2 * (1 - floor) * np.maximum(x, 0))
-        return np.clip(x + scale * _anywhere(grain, x.shape, step.seed, index), 0, 1)
-
-    return effect
+    drawn = grain.any_grain(sheet_hw, rng) if step.wide else grain.white(sheet_hw, rng)
+    if not step.wide:  # the benchmark's sheet is drawn on mid-grey, and clips there
+        drawn = drawn._replace(sheet=np.clip(drawn.sheet + 0.5, 0, 1) - 0.5)
+    return lambda x, index: drawn.over(x, _anywhere(drawn.sheet, x.shape, step.seed, index))
 
 
 def _artifact(step: Step, sheet_hw: tuple[int, int]) -> Effect:

@@ -9,28 +9,34 @@ from numpy.random import Generator
 from damenet.core.frames import Floats, Frame
 from damenet.core.motion import FLOW_STEP
 from damenet.mdur.camera import to_floats
+from damenet.mdur.decoys import Layer, any_decoys, lamp, lettering, unlike_weather
 from damenet.mdur.fields import crisped, smooth_field, veil
-from damenet.mdur.things import Layer, any_things, lettering
 
 _MARGIN_PX = 24
-_FASTEST_THING_PX = 3.8
+_FASTEST_FLAKE_LIKE_PX, _FASTEST_PX = 3.8, 12.0
 
 
 class Flight(NamedTuple):
     frames: list[Floats]
     flows: list[Floats]
-    """For each frame, the ground's motion as `core.motion.find_flow` gives it. The first is 0."""
-    things: list[Floats]
-    """(H, W): how much of each pixel is a small thing that was added."""
+    """For each frame, the ground's motion as `core.motion.follow` gives it. The first is 0."""
+    decoys: list[Floats]
+    """(H, W): how much of each pixel is a decoy that was added."""
 
 
 def fly(
-    photo: Frame, size_hw: tuple[int, int], count: int, rng: Generator, grid: int = 2
+    photo: Frame,
+    size_hw: tuple[int, int],
+    count: int,
+    rng: Generator,
+    grid: int = 2,
+    falls: bool = True,
 ) -> Flight:
     """`count` frames from a camera that pans, turns and climbs, at 10 to 60 frames a second.
 
     They show a window of the camera's picture that follows the ground in steps of `grid` pixels.
-    So even a small window keeps its ground in view, however fast the flight.
+    So even a small window keeps its ground in view, however fast the flight. Where rain or snow
+    `falls`, whatever looks like them moves slowly: a fast one is left to `core.tracks`.
     """
     fps = float(rng.choice([10, 15, 24, 30, 30, 30, 60]))
     pace = 30 / fps
@@ -43,28 +49,35 @@ def fly(
     if rng.random() < 0.2:
         frames = _behind(frames, _patch(photo, canvas_hw, rng), cameras, pace, rng)
 
-    things = [np.zeros(size_hw, np.float32) for _ in cameras]
+    decoys = [np.zeros(size_hw, np.float32) for _ in cameras]
 
-    def add(layer: Layer, views: list[Floats], first: int = 0) -> None:
+    def add(layer: Layer, views: list[Floats], first: int = 0, is_distinct: bool = False) -> None:
         method = cv2.INTER_NEAREST if rng.random() < 0.3 else cv2.INTER_LINEAR
         for index, view in enumerate(views[first:], first):
             opacity = _seen(layer.opacity, view, size_hw, method)
             frames[index] = veil(frames[index], opacity, layer.colour_bgr)
-            if index > first or not first:  # when it first shows, it cannot be told from a flake
-                things[index] = np.maximum(things[index], opacity)
+            if index > first or not first or is_distinct:  # else it is new, and like a flake
+                decoys[index] = np.maximum(decoys[index], opacity)
 
     for _ in range(rng.choice([0, 0, 1, 1, 1, 2])):
-        speeds = [0, rng.uniform(0, 2), rng.uniform(2, _FASTEST_THING_PX)]
-        layer, velocity_px = any_things(canvas_hw, rng), _heading(rng) * rng.choice(speeds)
+        speeds = [0, rng.uniform(0, 2), rng.uniform(2, _FASTEST_FLAKE_LIKE_PX)]
+        layer, velocity_px = any_decoys(canvas_hw, rng), _heading(rng) * rng.choice(speeds)
         first = int(rng.random() * count / 2) if rng.random() < 0.25 else 0  # from behind a tree
         add(layer, _drifting(cameras, velocity_px), first)
+    if rng.random() < (0.12 if falls else 0.25):
+        layer = unlike_weather(canvas_hw, rng) if falls else any_decoys(canvas_hw, rng)
+        velocity_px = _heading(rng) * rng.uniform(_FASTEST_FLAKE_LIKE_PX, _FASTEST_PX)
+        add(layer, _drifting(cameras, velocity_px))
+    for _ in range(rng.choice([0, 1, 2], p=[0.88, 0.06, 0.06])):  # it flashes for a frame or two
+        first = int(rng.integers(count))
+        add(lamp(canvas_hw, rng), cameras[: first + rng.choice([1, 1, 2])], first, True)
     if rng.random() < 0.1:  # fixed to the camera's picture, under which the ground slides
         add(lettering(canvas_hw, rng, 2), _drifting(cameras, -velocity))
 
     exposure = np.exp(np.cumsum(rng.normal(0, 0.012, count) * (rng.random() < 0.3)))
     frames = [np.clip(x * float(gain), 0, 1) for x, gain in zip(frames, exposure, strict=True)]
     flows = [_flow(*pair, size_hw) for pair in zip(cameras, cameras[:1] + cameras, strict=False)]
-    return Flight(frames, flows, things)
+    return Flight(frames, flows, decoys)
 
 
 def _path(

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from skimage import data
 
-from damenet.mdur import scenery
+from damenet.mdur import grain, scenery
 from damenet.mdur.camera import h264_clip, to_floats
 from damenet.mdur.clips import ClipWeather, benchmark_clip
 from damenet.mdur.metrics import psnr
@@ -48,16 +48,32 @@ def test_h264_keeps_the_frames_in_order():
 
 
 @given(st.integers(0, 10**6))
-def test_fog_is_exposed_like_any_scene_and_so_is_its_target(seed):
-    seen, wanted = scenery.fog(to_floats(PHOTO[::3, ::3]), np.random.default_rng(seed))
+def test_fog_is_exposed_like_any_scene_and_its_target_is_nearer_the_clean_photo(seed):
+    clean = to_floats(PHOTO[::3, ::3])
+    seen, wanted = scenery.fog(clean, np.random.default_rng(seed))
     assert 0.3 < seen.mean() < 0.73
-    assert wanted.mean() > 0.8 * seen.mean()
+    assert wanted.mean() > 0.8 * min(seen.mean(), clean.mean())
+    assert np.abs(wanted - clean).mean() < np.abs(seen - clean).mean()
 
 
 @given(st.integers(0, 10**6))
 def test_a_lifted_night_is_brighter_and_keeps_black_and_white(seed):
-    night = scenery.night(to_floats(PHOTO[::3, ::3]), np.random.default_rng(seed))
+    night, _ = scenery.night(to_floats(PHOTO[::3, ::3]), np.random.default_rng(seed))
     night[0, :2] = [[0], [1]]
     lifted = scenery.lifted(night)
-    assert np.median(lifted) > 1.2 * np.median(night)
+    assert lifted.mean() > 1.2 * (night.mean() - np.percentile(night.mean(2), 3))
     assert lifted[0, :2, 0] == pytest.approx([0, 1], abs=1e-4)
+
+
+@given(st.integers(0, 10**6))
+def test_dusk_lifts_the_ground_and_keeps_the_sky(seed):
+    seen, wanted = scenery.dusk(to_floats(PHOTO[::3, ::3]), np.random.default_rng(seed))
+    assert wanted[-10:].mean() > 1.4 * seen[-10:].mean()
+    assert wanted[0].mean() == pytest.approx(seen[0].mean(), abs=0.03)
+
+
+@given(st.integers(0, 10**6))
+def test_any_grain_has_the_strength_that_it_states_and_does_not_tint(seed):
+    drawn = grain.any_grain((64, 640), np.random.default_rng(seed))
+    assert drawn.sheet.std() == pytest.approx(drawn.sigma, rel=0.01)
+    assert np.abs(drawn.sheet.mean((0, 1))).max() < 0.25 * drawn.sigma

@@ -17,7 +17,7 @@ _CROPS_BGR = ((0.25, 0.95, 0.55), (0.35, 0.95, 0.95), (0.55, 0.8, 1))
 _TWIGS_BGR = ((1, 0.98, 1), (0.6, 0.82, 1))
 
 
-def any_ground(photo: Frame, size_hw: tuple[int, int], rng: Generator) -> Floats:
+def any_terrain(photo: Frame, size_hw: tuple[int, int], rng: Generator) -> Floats:
     """Water, crops, or the photo with twigs, a lake or a far horizon."""
     kind = rng.random()
     if kind < 0.17:

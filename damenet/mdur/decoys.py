@@ -1,4 +1,4 @@
-"""Small things that a restorer must keep: people, vehicles, torches, wires and lettering."""
+"""Decoys, which a restorer must keep: people, vehicles, torches, wires and lettering."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from damenet.mdur.fields import smooth_field
 
 _LETTERS = list("ABCDEHKLMNPRSTm0123456789  .:%-")
 _ORANGE = (0.05, 0.45, 1.0)
+_LAMPS = ((0.15, 0.15, 1), (0.3, 1, 0.2), (1, 0.4, 0.15), (0.1, 0.7, 1), (0.7, 0.92, 1))
 
 
 class Layer(NamedTuple):
@@ -22,7 +23,7 @@ class Layer(NamedTuple):
     colour_bgr: Floats
 
 
-def any_things(size_hw: tuple[int, int], rng: Generator) -> Layer:
+def any_decoys(size_hw: tuple[int, int], rng: Generator) -> Layer:
     """Some look just like flakes or streaks, so that only their motion tells them from weather."""
     kind = rng.random()
     if kind < 0.55:
@@ -33,6 +34,40 @@ def any_things(size_hw: tuple[int, int], rng: Generator) -> Layer:
     black = np.zeros((*size_hw, 3), np.float32)
     patch = np.clip(8 * smooth_field(size_hw, rng), 0, 1)
     return Layer(falling(black, rng, rng.random() < 0.4)[0][..., 0] * patch, np.ones(3))
+
+
+def small_things(size_hw: tuple[int, int], rng: Generator) -> Layer:
+    """Figures, most of them in colour, or wires."""
+    if rng.random() < 0.2:
+        return Layer(_wires(size_hw, rng), np.full(3, rng.choice([0.05, 0.9])))
+    colour = np.array(_ORANGE) * rng.uniform(0.7, 1) if rng.random() < 0.4 else rng.random(3) ** 2
+    return Layer(_figures(size_hw, rng), colour)
+
+
+def unlike_weather(size_hw: tuple[int, int], rng: Generator) -> Layer:
+    """What one frame tells from flakes: figures in colour, or vehicles with sharp corners."""
+    if rng.random() < 0.4:
+        colour = np.array(_ORANGE) if rng.random() < 0.5 else rng.permutation([1, 0.2, 0.5])
+        return Layer(_figures(size_hw, rng), colour * rng.uniform(0.1, 1))
+    ink = np.zeros(size_hw, np.uint8)
+    for _ in range(1 + rng.poisson(size_hw[0] * size_hw[1] / 9000)):
+        width, centre = rng.uniform(5, 13), (rng.random(2) * size_hw[::-1]).tolist()
+        corners = cv2.boxPoints(
+            (centre, (width, width * rng.uniform(1.8, 2.8)), rng.uniform(0, 180))
+        )
+        cv2.fillConvexPoly(ink, (4 * corners).astype(np.int32), 255, cv2.LINE_AA, 2)
+    return Layer(cv2.GaussianBlur(ink / np.float32(255), (3, 3), 0.5), _clothing(rng))
+
+
+def lamp(size_hw: tuple[int, int], rng: Generator) -> Layer:
+    """A beacon or a strobe: a bright core, with a colour or a glow that no flake has."""
+    down, across = np.ogrid[: size_hw[0], : size_hw[1]]
+    y, x = rng.uniform(0.25, 0.75, 2) * size_hw
+    distance, radius = np.hypot(down - y, across - x).astype(np.float32), rng.uniform(1.2, 7)
+    is_white = rng.random() < 0.5
+    glow = rng.uniform(0.25 * is_white, 0.6) * np.exp(-distance / (radius * rng.uniform(1, 2.5)))
+    opacity = np.minimum(np.clip(radius + 0.5 - distance, 0, 1) + glow, 1).astype(np.float32)
+    return Layer(opacity, np.ones(3) if is_white else np.array(_LAMPS[rng.integers(len(_LAMPS))]))
 
 
 def lettering(size_hw: tuple[int, int], rng: Generator, lines: int = 1) -> Layer:
