@@ -1,5 +1,6 @@
-"""The settings of a training run: the two networks, the data and the two stages."""
+"""The settings of a training run: the two networks, the data and the stages."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,9 +20,17 @@ from damenet.core.factors import FACTORS
 from damenet.core.settings import Settings, parse_yaml, read_yaml, validated
 from damenet.errors import DamenetError
 
-CONFIG_VERSION = 2
+log = logging.getLogger(__name__)
+
+CONFIG_VERSION = 3
 PROFILES = Path(__file__).parent / "profiles"
-PARTS = ("perceiver.watcher", "restorer.curve", "restorer.frame_filter", "restorer.video")
+PARTS = (
+    "perceiver.watcher",
+    "restorer.curve",
+    "restorer.frame_filter",
+    "restorer.video",
+    "video.attention",
+)
 """The settings that choose a model's parts. One can change while the other weights carry over."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -60,6 +69,11 @@ class PerceiverConfig(Settings):
     watcher: bool = False
     """In video, rain and snow are named from the change between two frames."""
 
+    @property
+    def clip_sees_whole(self) -> bool:
+        """CLIP judges the whole frame through a thumbnail of its own size."""
+        return self.encoder == "clip" and self.thumbnail_size == self.crop_size
+
 
 class RestorerConfig(Settings):
     shell_widths: tuple[PositiveInt, ...]
@@ -75,8 +89,8 @@ class RestorerConfig(Settings):
     spectrum: Literal["cosine", "free"]
     spectrum_terms: Annotated[int, Field(ge=2)]
     base: Literal["tone", "layer"]
-    curve: Literal["table", "haze_map", "power"] = "power"
-    """The tone curve's form. The last two are those of earlier models."""
+    curve: Literal["local", "table", "haze_map", "power"] = "power"
+    """The tone curve's form. All but the first are those of earlier models."""
     frame_filter: bool = False
     """A linear filter made for each frame from its spectrum."""
     video: bool = False
@@ -102,6 +116,11 @@ class RestorerConfig(Settings):
         return self.curve != "power"
 
     @property
+    def has_table(self) -> bool:
+        """Whether the curve is a table, as `core.curve` lays it out."""
+        return self.curve in ("local", "table")
+
+    @property
     def stride(self) -> int:
         """How many pixels of the frame lie along one cell of the first stage."""
         return 2 ** (len(self.shell_widths) + 1) if self.shell_widths else 1
@@ -119,6 +138,8 @@ class VideoConfig(Settings):
     """Channels at a quarter size and below."""
     expert_width: PositiveInt = 8
     token_width: Annotated[int, Field(gt=0, multiple_of=4)] = 32
+    attention: bool = False
+    """The paper's attention and frequency block, at a sixteenth of the frame's size."""
 
 
 class DataConfig(Settings):
@@ -134,7 +155,8 @@ class DataConfig(Settings):
     """When both photos and pairs are given, the share of the restorer's samples from pairs."""
     emphasis: dict[str, PositiveFloat] = Field(default_factory=dict)
     """In stage II, tasks with these factors are drawn this many times as often."""
-    workers: NonNegativeInt = 1
+    workers: NonNegativeInt | None = None
+    """Loaders for each process. By default half of its share of the cores, from 1 to 8."""
 
     @field_validator("emphasis")
     @classmethod
@@ -167,8 +189,10 @@ class PerceiverStage(StageConfig):
     align_weight: NonNegativeFloat = 0.1
     classify_weight: NonNegativeFloat = 0.9
     false_haze_weight: PositiveFloat = 1.0
-    """How much more it costs to name haze in a clean picture than to miss it."""
+    """How much more it costs to name haze in clear air and good light than to miss it."""
     strength_weight: NonNegativeFloat = 0.0
+    cached_steps: NonNegativeInt = 0
+    """Freezes CLIP. Only this many steps make new scenes, and all learn from their features."""
 
 
 class RestorerStage(StageConfig):
@@ -190,8 +214,19 @@ class RestorerStage(StageConfig):
     """The share of samples in which one spatial factor is left out of the mask, and must stay."""
 
 
+class TimeShares(Settings):
+    """How the stages that run divide `--minutes`."""
+
+    stage1: PositiveFloat = 4
+    watcher_stage: PositiveFloat = 2
+    tone_stage: PositiveFloat = 3
+    filter_stage: PositiveFloat = 1
+    video_stage: PositiveFloat = 12
+    stage2: PositiveFloat = 12
+
+
 class TrainConfig(Settings):
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 3
     profile: str
     """The model's name in bundles and reports."""
     needs_init: bool = False
@@ -204,6 +239,11 @@ class TrainConfig(Settings):
     """Unset leaves the choice to `accelerate launch`."""
     save_minutes: NonNegativeFloat = 3
     validate_steps: PositiveInt = 1000
+    hold_statistics: bool = False
+    """Batch norm keeps the checkpoint's statistics, which a little footage would skew."""
+    anchor: NonNegativeFloat = 0
+    """How firmly the perceiver and the video restorer keep their answers to synthetic weather."""
+    time_shares: TimeShares = TimeShares()
     data: DataConfig
     perceiver: PerceiverConfig
     restorer: RestorerConfig
@@ -221,22 +261,25 @@ class TrainConfig(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_version_1(cls, values: Any) -> Any:
-        """It chose the curve by `haze_map`, and left a part unset to take the checkpoint's."""
+    def _from_earlier_versions(cls, values: Any) -> Any:
+        """A part that is not given, or is null, follows the checkpoint.
+
+        Version 1 chose the curve by `haze_map`. Until 3, a video restorer always had attention.
+        """
         if not isinstance(values, dict) or not isinstance(values.get("restorer"), dict):
             return values
-        restorer = {
-            key: value
-            for key, value in values["restorer"].items()
-            if value is not None or key not in ("haze_map", "frame_filter")
-        }
+        values = {name: _without_unset_parts(name, value) for name, value in values.items()}
+        restorer = values["restorer"]
         if isinstance(restorer.get("haze_map"), bool):
             restorer["curve"] = "haze_map" if restorer.pop("haze_map") else "power"
-        values = values | {"restorer": restorer}
         named = {
             f"{s}.{key}" for s, keys in values.items() if isinstance(keys, dict) for key in keys
         }
-        known = {"version": CONFIG_VERSION} if values.get("version") == 1 else {}
+        known: dict[str, Any] = {}
+        if values.get("version") in (1, 2):
+            known["version"] = CONFIG_VERSION
+            if restorer.get("video") and isinstance(video := values.get("video", {}), dict):
+                known["video"] = {"attention": True} | video
         return {"inherit": [part for part in PARTS if part not in named]} | values | known
 
     @field_validator("inherit")
@@ -257,10 +300,12 @@ class TrainConfig(Settings):
             raise ValueError(
                 f"stage2.crop_size must be a multiple of {self.restorer.size_multiple}"
             )
-        if self.restorer.video and self.video.width % self.restorer.head_width:
+        if self.video.attention and self.video.width % self.restorer.head_width:
             raise ValueError("video.width must be a multiple of restorer.head_width")
         if self.restorer.video and "no_dual_branch" in self.ablations:
             raise ValueError("no_dual_branch removes the tone curve, which restorer.video needs")
+        if self.stage1.cached_steps and not self.perceiver.clip_sees_whole:
+            raise ValueError("stage1.cached_steps needs CLIP, with a thumbnail of its crop_size")
         if min(self.data.frame_hw) < max(self.stage2.crop_size, self.perceiver.crop_size):
             raise ValueError(
                 "data.frame_hw is smaller than stage2.crop_size or perceiver.crop_size"
@@ -299,6 +344,13 @@ class TrainConfig(Settings):
         return self.model_copy(update=changes)
 
 
+def _without_unset_parts(section: str, values: Any) -> Any:
+    if not isinstance(values, dict):
+        return values
+    parts = (*PARTS, "restorer.haze_map")
+    return {k: v for k, v in values.items() if v is not None or f"{section}.{k}" not in parts}
+
+
 def load_config(source: str | Path, overrides: Sequence[str] = ()) -> TrainConfig:
     """Load a built-in profile by name, or a YAML file, then apply `section.key=value` overrides."""
     values = _with_parents(source)
@@ -315,16 +367,24 @@ def load_config(source: str | Path, overrides: Sequence[str] = ()) -> TrainConfi
 def _with_parents(source: str | Path) -> dict[str, Any]:
     """A file builds on the profile that it `extends`, or else on the one it names, or on `edge`."""
     built_in = {path.stem: path for path in PROFILES.rglob("*.yaml")}
-    names = ", ".join(sorted(built_in))
+    names = ", ".join(sorted(path.stem for path in PROFILES.glob("*.yaml")))
     if str(source) not in built_in and not Path(source).is_file():
         raise DamenetError(f"{source} is neither a file nor a built-in profile ({names})")
     values = read_yaml(built_in.get(str(source), Path(source)))
     named = values["profile"] if str(values.get("profile")) in built_in else "edge"
+    if not {"extends", "profile"} & values.keys():
+        log.warning(
+            "%s names no profile, so it builds on the earlier `edge`, which has no video tier: "
+            "add `extends: shipped` or `extends: finetune`",
+            source,
+        )
     parent = values.pop("extends", None if str(source) in built_in else named)
     if parent is None:
         return values
     if str(parent) not in built_in:
         raise DamenetError(f"{source}: extends must be one of {names}, not {parent!r}")
+    if parent == "paper" and values.get("version") in (1, 2):  # CLIP then saw only its crops
+        values = _merged({"perceiver": {"thumbnail_size": 96}}, values)
     return _merged(_with_parents(parent), values)
 
 

@@ -9,20 +9,21 @@ from typing import Any
 
 import torch.nn.functional as F
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from damenet.bundle.manifest import TrainingRecord
+from damenet.bundle.verdict import Verdict
 from damenet.configs.training import TrainConfig
 from damenet.core.files import replacing
 from damenet.core.settings import parse_json, validated
 from damenet.errors import DamenetError
+from damenet.train.folder import CHECKPOINT_NAME
 from damenet.train.models.damenet import DameNet
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_VERSION = 3  # `TrainConfig` and `RunState` migrate what earlier formats held
-CHECKPOINT_NAME = "checkpoint.safetensors"
+CHECKPOINT_VERSION = 4  # `TrainConfig` and `RunState` migrate what earlier formats held
 _WIPED_VALUES = 1024  # one 4 KiB block of a disk
 
 
@@ -30,13 +31,16 @@ _WIPED_VALUES = 1024  # one 4 KiB block of a disk
 class Checkpoint:
     model: DameNet
     history: tuple[TrainingRecord, ...] = ()
+    verdict: Verdict | None = None
 
     def save(self, path: Path) -> None:
         write_tensors(path, "checkpoint", self.model.state_dict(), self.facts())
 
     def facts(self) -> dict[str, Any]:
         history = [record.model_dump(mode="json") for record in self.history]
-        return {"config": self.model.config.model_dump(mode="json"), "history": history}
+        verdict = self.verdict and self.verdict.model_dump(mode="json")
+        config = self.model.config.model_dump(mode="json")
+        return {"config": config, "history": history, "verdict": verdict}
 
     @classmethod
     def assemble(
@@ -58,12 +62,17 @@ class Checkpoint:
         except RuntimeError as error:
             raise DamenetError(f"{path}: its weights do not fit its own config") from error
         history = tuple(validated(TrainingRecord, record, str(path)) for record in records)
-        return cls(model.eval(), history)
+        verdict = validated(Verdict, facts["verdict"], str(path)) if facts.get("verdict") else None
+        return cls(model.eval(), history, verdict)
+
+
+def checkpoint_path(source: Path) -> Path:
+    return source / CHECKPOINT_NAME if source.is_dir() else source
 
 
 def load_checkpoint(source: Path) -> Checkpoint:
     """Open a checkpoint file, or the one in a run's folder, in eval mode on the CPU."""
-    path = source / CHECKPOINT_NAME if source.is_dir() else source
+    path = checkpoint_path(source)
     checkpoint = Checkpoint.assemble(*read_tensors(path, "checkpoint"), path)
     history = [record for record in checkpoint.history if record.part not in ("watcher", "video")]
     if history and history[-1].network == "perceiver":
@@ -78,7 +87,7 @@ def write_tensors(path: Path, kind: str, tensors: dict[str, Tensor], facts: dict
     stamp = {"kind": kind, "version": CHECKPOINT_VERSION, "sha256": _digest(packed)}
     header = json.dumps(stamp | facts)
     with replacing(path) as partial:
-        save_file(packed, partial, {"damenet": header})
+        partial.write_bytes(save(packed, {"damenet": header}))  # `save_file` ignores the umask
 
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -1,5 +1,8 @@
 """Validation, and the curves and pictures that TensorBoard shows."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -16,6 +19,11 @@ _VALIDATION_BATCHES = 12
 _LOG_STEPS = 10
 
 
+def validation_batches(step: int) -> int:
+    """A short stage is validated on less, so that most of its time goes to training."""
+    return min(_VALIDATION_BATCHES, 1 + step // 16)
+
+
 class Monitor:
     """Reports one stage. Only the main process writes or validates."""
 
@@ -26,6 +34,23 @@ class Monitor:
         self.held_out, self.device = held_out, accelerator.device
         self.writer = SummaryWriter(folder) if accelerator.is_main_process else None
         self.smoothed: dict[str, float] = {}
+        self.started, self.waited_s, self.samples = time.monotonic(), 0.0, 0
+
+    @contextmanager
+    def waiting(self, samples: int) -> Iterator[None]:
+        """Times the wait for one step's samples."""
+        asked = time.monotonic()
+        yield
+        self.waited_s += time.monotonic() - asked
+        self.samples += samples
+
+    def _pace(self) -> dict[str, float]:
+        seconds = max(time.monotonic() - self.started, 1e-9)
+        return {"samples_per_second": self.samples / seconds, "waiting": self.waited_s / seconds}
+
+    def pace(self) -> str:
+        words = "{samples_per_second:.1f} samples/s, {waiting:.0%} of the time waiting for data"
+        return words.format_map(self._pace())
 
     def record(self, step: int, figures: dict[str, Tensor], rate: float) -> str:
         """Take one step's figures, and return a summary for the progress bar."""
@@ -33,9 +58,9 @@ class Monitor:
             value = tensor.item()
             self.smoothed[name] = 0.95 * self.smoothed.get(name, value) + 0.05 * value
         if self.writer and step % _LOG_STEPS == 0:
-            for name, value in (self.smoothed | {"learning_rate": rate}).items():
+            for name, value in (self.smoothed | self._pace() | {"learning_rate": rate}).items():
                 self.writer.add_scalar(f"train/{name}", value, step)
-        return _summary(dict(list(self.smoothed.items())[:2]))
+        return f"{_summary(dict(list(self.smoothed.items())[:2]))}, {self.pace()}"
 
     @torch.no_grad()
     def validate(self, step: int, objective: Objective) -> None:
@@ -43,8 +68,8 @@ class Monitor:
             return
         batches = objective.batches(self.config, self.held_out, objective.settings.batch, 0)
         outcomes = [
-            objective({name: value.to(self.device) for name, value in batches[index].items()})
-            for index in range(min(_VALIDATION_BATCHES, step))
+            objective({name: value.to(self.device) for name, value in batch.items()})
+            for batch in batches.loaded(range(validation_batches(step)))
         ]
         means = {
             name: sum(outcome.figures[name].item() for outcome in outcomes) / len(outcomes)

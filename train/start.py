@@ -8,16 +8,18 @@ from torch import Tensor
 
 from damenet.configs.training import PARTS, TrainConfig
 from damenet.errors import DamenetError
-from damenet.train.checkpoint import CHECKPOINT_NAME, Checkpoint, load_checkpoint
+from damenet.train.checkpoint import Checkpoint, load_checkpoint
+from damenet.train.folder import CHECKPOINT_NAME, CONFIG_NAME, STATE_NAME
 from damenet.train.models.damenet import DameNet
 from damenet.train.pretrained import new_model
-from damenet.train.state import STATE_NAME, RunState
+from damenet.train.state import RunState
 
 log = logging.getLogger(__name__)
 
 _FREE_ON_RESUME = {
     "steps",
     "minutes",
+    "time_shares",
     "learning_rate",
     "workers",
     "save_minutes",
@@ -30,6 +32,7 @@ _WEIGHTS_OF = {
     "restorer.curve": "restorer.tone.",
     "restorer.frame_filter": "restorer.filter.",
     "restorer.video": "video.",
+    "video.attention": "video.block.",
 }
 _STEM = "restorer.backbone.stem.plain.weight"
 _TRAINING_ABLATIONS = {"no_frequency_loss", "no_guided_filter_loss", "no_mask_overload"}
@@ -57,12 +60,12 @@ def _resumed(config: TrainConfig, run: Path) -> RunState:
     changed = [
         key
         for key in _changes(saved.config.settled(), config)
-        if key.split(".")[-1] not in _FREE_ON_RESUME
+        if _FREE_ON_RESUME.isdisjoint(key.split("."))
     ]
     if changed:
         raise DamenetError(
             f"{run} was started with other values of {', '.join(changed)}: resume it with "
-            f"--config {run / 'config.yaml'}, or choose a new --output"
+            f"--config {run / CONFIG_NAME}, or choose a new --output"
         )
     saved.config = config
     return state
@@ -103,8 +106,13 @@ def _regrown(old: DameNet, new: DameNet) -> dict[str, Tensor]:
     """The old weights for the new model, in which a part that was switched starts anew."""
     weights, inherited = new.state_dict(), old.state_dict()
     switched = [part for part in PARTS if old.config.part(part) != new.config.part(part)]
-    if (old.config.restorer.curve, new.config.restorer.curve) == ("haze_map", "table"):
+    if (
+        "restorer.curve" in switched
+        and old.config.restorer.haze_map
+        and new.config.restorer.has_table
+    ):
         switched.remove("restorer.curve")  # both judge the light with one network
+        inherited.pop("restorer.tone.bounds", None)
     anew = tuple(_WEIGHTS_OF[part] for part in switched)
     for prefix in anew:
         if any(name.startswith(prefix) for name in weights):

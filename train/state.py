@@ -5,10 +5,10 @@ from pathlib import Path
 
 from torch import Tensor
 
-from damenet.train.checkpoint import CHECKPOINT_NAME, Checkpoint, read_tensors, write_tensors
+from damenet.train.checkpoint import Checkpoint, read_tensors, write_tensors
+from damenet.train.folder import CHECKPOINT_NAME, STATE_NAME
 from damenet.train.stages.order import stage_names
 
-STATE_NAME = "resume.safetensors"
 FINISHED = "finished"
 
 
@@ -20,13 +20,15 @@ class RunState:
     """The name of its settings, or `FINISHED`."""
     step: int = 0
     seconds: float = 0.0
+    earlier_seconds: float = 0.0
+    """What the run's earlier stages took."""
     working: dict[str, Tensor] = field(default_factory=dict)
     """The stage's own weights and optimiser state, by name; empty before its first step."""
 
     def save(self, run: Path) -> None:
         """The state alone is enough to resume, so a crash between the two files loses nothing."""
         weights = {f"model/{k}": v for k, v in self.checkpoint.model.state_dict().items()}
-        place = {"stage": self.stage, "step": self.step, "seconds": self.seconds}
+        place = {key: getattr(self, key) for key in ("stage", "step", "seconds", "earlier_seconds")}
         facts = self.checkpoint.facts() | {"place": place}
         write_tensors(run / STATE_NAME, "training state", weights | self.working, facts)
         self.checkpoint.save(run / CHECKPOINT_NAME)

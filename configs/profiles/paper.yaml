@@ -1,18 +1,18 @@
 # DAME-Net as published. docs/paper.md says which values are guesses.
-version: 1
+version: 3
 profile: paper
 data:
   tasks: seen
   frame_hw: [448, 448]
   wide_share: 0.0
   vary_scenes: false
-  workers: 4
 perceiver:
   encoder: clip
   clip_weights: openai
   embedding_width: 512
   crop_size: 224
   crop_count: 1
+  thumbnail_size: 224
 restorer:
   shell_widths: []
   stage_widths: [24, 48, 96, 48, 24]

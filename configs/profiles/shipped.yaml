@@ -1,12 +1,12 @@
 # The on-board model, and the one recipe that trains all of it.
-version: 2
+version: 3
 profile: edge
 seed: 4
 data:
   tasks: all
   frame_hw: [224, 320]
   wide_share: 0.4
-  camera_share: 0.35
+  camera_share: 0.45
   vary_scenes: true
   emphasis: {rain: 1.7, snow: 1.3, haze: 0.7, low_light: 0.8, over_exposure: 0.6, blur: 2.4, noise: 2.6, artifact: 1.9}
 perceiver:
@@ -27,7 +27,7 @@ restorer:
   spectrum: cosine
   spectrum_terms: 3
   base: tone
-  curve: table
+  curve: local
   frame_filter: true
   video: true
 stage1:
@@ -40,7 +40,7 @@ stage1:
   decay_share: 0.9
   average: 0.99
   strength_weight: 1.0
-  false_haze_weight: 2.0
+  false_haze_weight: 3.0
 watcher_stage:
   steps: 3000
   batch: 12

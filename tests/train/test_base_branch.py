@@ -167,7 +167,18 @@ def test_the_parts_train_alone_and_stage_two_can_hold_them(photo_folder, tmp_pat
         run = tmp_path / f"run{steps}"
         settings = [*SMALL_NETWORKS, *SHORT_RUN, *OWN_STAGES, f"stage2.steps={steps}"]
         flags = [f"--input={photo_folder}", f"--output={run}", f"--init={start}"]
-        assert main(["train", "--config=edge-full", *flags, *(f"--set={s}" for s in settings)]) == 0
+        assert (
+            main(
+                [
+                    "train",
+                    "--config=edge-full",
+                    "--no-verdict",
+                    *flags,
+                    *(f"--set={s}" for s in settings),
+                ]
+            )
+            == 0
+        )
         weights.append(load_checkpoint(run).model.restorer.state_dict())
     assert [record.part for record in load_checkpoint(run).history] == [
         None,

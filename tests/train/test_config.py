@@ -29,7 +29,7 @@ def test_yaml_loads_as_any_editor_saves_it(tmp_path, encoding, newline):
         ("stage2:\n\tsteps: 1\n", "line 2"),
         ("data:\n  emphasis: {fog: 2}\n", "data.emphasis: fog"),
         ("extends: egde\n", "egde"),
-        ("version: 3\n", "version"),
+        ("version: 4\n", "version"),
         ("- a list\n", "key: value"),
         ("#" * 300_000, "limit"),
     ],
@@ -41,6 +41,19 @@ def test_a_mistake_names_its_file_and_cause(tmp_path, text, named):
     with pytest.raises(DamenetError, match=r"run\.yaml") as caught:
         load_config(path)
     assert named in str(caught.value)
+
+
+def test_a_stored_file_that_names_no_profile_keeps_its_model_and_is_told_so(tmp_path, caplog):
+    (tmp_path / "run.yaml").write_text("seed: 1")
+    assert not load_config(tmp_path / "run.yaml").settled().restorer.video
+    assert "extends: shipped" in caplog.text
+
+
+def test_a_fine_tune_takes_its_parts_from_the_checkpoint_unless_it_names_them():
+    config = load_config("finetune", ["restorer.frame_filter=true"])
+    old = config.settled(load_config("edge"))
+    assert (old.restorer.curve, old.own_stages) == ("power", ("filter_stage",))
+    assert config.settled(load_config("shipped")).own_stages == load_config("shipped").own_stages
 
 
 def test_shorthands_mean_what_they_say(tmp_path):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from skimage import data
 
 from damenet.core import curve, views
+from damenet.core.yuv import JPEG, Yuv, bgr_to_yuv, yuv_to_bgr
 from damenet.mdur.metrics import psnr
 from damenet.train.models.base import apply_tone
 from damenet.train.models.edge.curve import TableEstimator
@@ -82,6 +83,41 @@ def test_opencv_gives_the_picture_that_pytorch_does(scene):
     assert psnr(quick, frame) < 38
     assert psnr(quick, exact) > 46
     assert np.abs(quick - exact.astype(int)).mean() < 1
+
+
+@pytest.mark.parametrize("bits", [8, 10])
+@pytest.mark.parametrize("scene", SCENES)
+def test_planes_get_the_picture_that_bgr_does(scene, bits):
+    frame = cv2.GaussianBlur(SCENES[scene][:-1, :-1], (0, 0), 2)
+    tone = any_tone(1, frame, "haze", spread=0.1)[0].numpy()
+    planes = bgr_to_yuv(frame, JPEG._replace(bits=bits), (100, 150))
+    assert (
+        psnr(yuv_to_bgr(curve.apply_table_yuv(planes, tone)), curve.apply_table(frame, tone)) > 42
+    )
+
+
+def lifting(gain):
+    tone = np.zeros(curve.TABLE_SHAPE, np.float32)
+    luma = np.linspace(0, 1, curve.TABLE_SHAPE[2]) ** 2
+    tone[0], tone[1] = gain * luma / (1 + (gain - 1) * luma), 1.3
+    return tone
+
+
+def test_an_orange_vest_stays_orange_in_a_night_that_is_lifted():
+    vest = np.full((8, 8, 3), (0, 110, 255), np.uint8)
+    as_planes = curve.apply_table_yuv(bgr_to_yuv(vest, JPEG, (4, 4)), lifting(5))
+    exact = apply_tone(from_frames(torch.tensor(vest)[None]), torch.tensor(lifting(5))[None])
+    for after in curve.apply_table(vest, lifting(5)), yuv_to_bgr(as_planes), to_frames(exact)[0]:
+        blue, green, red = after[4, 4].tolist()
+        assert red > 245 and 105 < green < 135 and blue < 45
+
+
+def test_ten_bits_are_lifted_before_they_are_rounded():
+    dusk = np.tile(np.arange(40, 104, dtype=np.uint16), (4, 1))
+    grey = np.full((2, 32), 512, np.uint16)
+    lifted = curve.apply_table_yuv(Yuv(dusk, grey, grey, JPEG._replace(bits=10)), lifting(4))
+    steps = np.diff(lifted.luma[0].astype(int))
+    assert steps.min() >= 1 and steps.max() <= 4
 
 
 def test_a_tile_gets_its_part_of_the_whole_correction():

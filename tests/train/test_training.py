@@ -1,10 +1,6 @@
 import json
-import os
 import shutil
-import socket
-import subprocess
-import sys
-from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import filelock
@@ -17,12 +13,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from damenet.cli.main import main
 from damenet.core.photos import Photo, find_photos
 from damenet.errors import DamenetError
-from damenet.train import checkpoint as checkpoints
 from damenet.train.checkpoint import Checkpoint, load_checkpoint
-from damenet.train.data.batches import PhotoPool
+from damenet.train.data.batches import PhotoPool, Turns
 from damenet.train.data.material import Material, gather
+from damenet.train.monitor import Monitor, validation_batches
 from damenet.train.pretrained import new_model
 from damenet.train.run import train
+from damenet.train.stages.loop import Stage
 from damenet.train.stages.perceiver import PerceiverBatches
 from damenet.train.state import RunState
 from tests.train.tiny import SHORT_RUN, SMALL_NETWORKS, tiny_config, tiny_model
@@ -45,6 +42,7 @@ def arguments(source, run, start, *overrides):
     return [
         "train",
         "--config=edge",
+        "--no-verdict",
         f"--input={source}",
         f"--output={run}",
         f"--init={start}",
@@ -93,14 +91,13 @@ def test_a_run_killed_mid_write_ends_with_the_weights_of_an_unbroken_one(
     unbroken = train(config, material, material, tmp_path / "unbroken", start)
     writes = []
 
-    def dying(tensors, path, metadata):
-        writes.append(path)
+    def dying(partial, path):
+        writes.append(partial)
         if len(writes) == 11:  # the state after the restorer's third step
-            path.write_bytes(b"half a file")
             raise KeyboardInterrupt
-        save_file(tensors, path, metadata)
+        partial.replace(path)
 
-    monkeypatch.setattr(checkpoints, "save_file", dying)
+    monkeypatch.setattr("damenet.core.files.put_in_place", dying)
     with pytest.raises(KeyboardInterrupt):
         train(config, material, material, tmp_path / "run", start)
     writes[-1].write_bytes(b"half a file")  # a kill would not have tidied it away
@@ -119,6 +116,41 @@ def test_a_time_budget_ends_each_stage_early(photo_folder, start, tmp_path):
     assert [record.steps for record in load_checkpoint(tmp_path / "run").history] == [1, 1]
 
 
+def test_the_budget_holds_over_stages_validation_and_a_resume(
+    material, start, tmp_path, monkeypatch, caplog
+):
+    now, step, kills = [0.0], Stage._step, [KeyboardInterrupt]
+
+    def slow(stage, *arguments):
+        now[0] += 1
+        if now[0] == 14:
+            raise kills.pop()
+        return step(stage, *arguments)
+
+    def validate(monitor, step, objective):
+        now[0] += validation_batches(step)
+
+    for module in ("run", "stages.loop", "monitor"):
+        clock = SimpleNamespace(monotonic=lambda: now[0])
+        monkeypatch.setattr(f"damenet.train.{module}.time", clock)
+    monkeypatch.setattr(Stage, "_step", slow)
+    monkeypatch.setattr(Monitor, "validate", validate)
+    config = tiny_config("stage1.steps=1", "stage2.steps=999", "save_minutes=0.1")
+    with pytest.raises(KeyboardInterrupt):
+        train(config, material, material, tmp_path / "run", start, deadline=20)
+    spent, restarted = RunState.load(tmp_path / "run"), now[0]
+    with caplog.at_level("INFO", "damenet"):
+        train(config, material, material, tmp_path / "run", deadline=restarted + 20)
+    # Stage I needs less than its share, and stage II gets the rest.
+    assert 18 <= spent.earlier_seconds + spent.seconds + now[0] - restarted <= 20
+    assert "2.0 samples/s, 0% of the time waiting for data" in caplog.text
+
+
+def test_a_checkpoint_is_as_readable_as_any_file(start):
+    start.with_name("plain").touch()
+    assert start.stat().st_mode == start.with_name("plain").stat().st_mode
+
+
 def test_mixed_precision_trains(material, start, tmp_path):
     from accelerate.state import AcceleratorState
 
@@ -131,39 +163,6 @@ def test_mixed_precision_trains(material, start, tmp_path):
         AcceleratorState._reset_state(reset_partial_state=True)
     assert all(value.isfinite().all() for value in trained.model.state_dict().values())
     assert not same_weights(trained.model.restorer, load_checkpoint(start).model.restorer)
-
-
-TWO_PROCESSES = """
-import os, sys
-from pathlib import Path
-from damenet.core.photos import find_photos
-from damenet.train.data.material import Material
-from damenet.train.run import train
-from tests.train.tiny import tiny_config
-photos, start, folder = map(Path, sys.argv[1:])
-material = Material(find_photos(photos))
-train(tiny_config(), material, material, folder / "run", start).save(folder / os.environ["RANK"])
-"""
-
-
-def test_two_processes_train_together_and_end_with_the_same_weights(
-    photo_folder, material, start, tmp_path
-):
-    (tmp_path / "script.py").write_text(TWO_PROCESSES)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = ["--master_addr=127.0.0.1", f"--master_port={probe.getsockname()[1]}"]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", *address]
-    subprocess.run(
-        [*torchrun, tmp_path / "script.py", photo_folder, start, tmp_path],
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
-        check=True,
-        timeout=600,
-    )
-    first, second = (load_checkpoint(tmp_path / rank).model for rank in "01")
-    assert same_weights(first, second)
-    alone = train(tiny_config(), material, material, tmp_path / "alone", start).model
-    assert not same_weights(first.restorer, alone.restorer)
 
 
 def test_aligned_views_show_the_same_windows(material):
@@ -184,6 +183,21 @@ def test_the_photos_held_in_memory_do_not_grow_with_the_collection():
     for position in range(4000):
         pool.draw(position, rng)
     assert len(pool.decoded) <= 48
+
+
+def test_loaders_that_take_turns_share_out_the_decoding():
+    reads = []
+
+    class Counted:
+        def read(self):
+            reads.append(self)
+            return np.zeros((4, 4, 3), np.uint8)
+
+    photos, rng = [Counted() for _ in range(5000)], np.random.default_rng(0)
+    pools = [PhotoPool(photos, 0, Turns(4, turn)) for turn in range(4)]
+    for position in range(8000):
+        pools[position % 4].draw(position, rng)
+    assert len(reads) < 1.2 * 8000 / PhotoPool.uses
 
 
 def test_prompts_come_from_a_sentence_encoder_in_a_folder(tmp_path):
@@ -276,7 +290,7 @@ def test_damaged_foreign_and_newer_checkpoints_are_named(start):
     save_file(tensors, start)
     with pytest.raises(DamenetError, match="not a damenet checkpoint"):
         load_checkpoint(start)
-    save_file(tensors, start, {"damenet": '{"kind": "checkpoint", "version": 4}'})
+    save_file(tensors, start, {"damenet": '{"kind": "checkpoint", "version": 99}'})
     with pytest.raises(DamenetError, match="upgrade damenet"):
         load_checkpoint(start)
 

@@ -1,6 +1,8 @@
 """The video restorer, the watcher, and the one recipe that trains every part."""
 
-import av
+import os
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -10,13 +12,14 @@ from damenet.configs.training import load_config
 from damenet.core import motion
 from damenet.core.planes import to_planes
 from damenet.errors import DamenetError
+from damenet.mdur.clips import benchmark_clip
 from damenet.train.checkpoint import Checkpoint
-from damenet.train.data.flights import filmed
 from damenet.train.data.material import gather
-from damenet.train.models.edge.video import moved
+from damenet.train.models.edge.motion import follow, moved
 from damenet.train.run import train
+from damenet.train.stages.grain import GrainObjective
 from damenet.train.stages.loop import Stage
-from damenet.train.stages.video import VideoBatches
+from damenet.train.stages.video import VideoBatches, VideoObjective
 from damenet.train.start import starting_state
 from damenet.train.state import RunState
 from tests.train.tiny import FULL_BASE, condition, picture, tiny_model, video_config, video_model
@@ -39,6 +42,14 @@ def test_history_is_moved_in_pytorch_as_in_opencv():
     )
     for exact, quick in pairs:
         assert np.abs(exact[0].numpy() - quick).mean() < 0.35
+
+
+@pytest.mark.parametrize("task", [("snow",), ("low_light", "noise")])
+def test_motion_is_found_in_pytorch_as_in_opencv(task):
+    frames = benchmark_clip([PHOTO[:256, 9:393], PHOTO[5:261, :384]], task, "a")
+    earlier, now = map(to_planes, frames)
+    exact = follow(*(torch.tensor(x)[None].float() for x in (now, earlier)))[0].numpy()
+    assert np.abs(exact - motion.follow(now, earlier)).mean() < 0.05
 
 
 @torch.no_grad()
@@ -65,26 +76,22 @@ def test_changes_decide_rain_and_snow_only_when_there_are_some():
     assert torch.equal(moving.embedding, still.embedding)
 
 
-def test_a_flights_batch_does_not_depend_on_those_before_it(photo_folder):
-    material = gather([photo_folder], None)[0]
-    running, resumed = (VideoBatches(video_config(), material, 3, 0) for _ in range(2))
-    batches = [running[step] for step in range(14)]
-    assert all(torch.equal(value, batches[13][key]) for key, value in resumed[13].items())
+def test_flights_are_split_among_workers_and_are_the_same_after_a_resume(
+    photo_folder, tmp_path, monkeypatch
+):
+    material, clip = gather([photo_folder], None)[0], VideoBatches._clip
+
+    def noted(batches, position, rng):
+        (tmp_path / f"{os.getpid()}-{position}").touch()
+        return clip(batches, position, rng)
+
+    monkeypatch.setattr(VideoBatches, "_clip", noted)
+    batches = list(VideoBatches(video_config(), material, 3, 0).loaded(range(14), 2))
+    workers, flights = zip(*(path.name.split("-") for path in tmp_path.iterdir()), strict=True)
+    assert list(Counter(workers).values()) == [3, 3] and len(set(flights)) == 6
     assert [int(batch["fresh"].sum()) for batch in batches[9:]] == [0, 1, 1, 1, 0]
-
-
-def test_a_users_flight_video_gives_clips_with_their_motion(tmp_path):
-    with av.open(str(tmp_path / "flight.mp4"), "w") as container:
-        stream = container.add_stream("libx264", 30, {"crf": "12"})
-        stream.height, stream.width = 192, 256
-        for index in range(20):
-            frame = av.VideoFrame.from_ndarray(PHOTO[:192, 3 * index :][:, :256].copy(), "bgr24")
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode(None))
-    first, *_, last = gather([tmp_path], None)[0].photos
-    flight = filmed(first, (64, 64), 4, np.random.default_rng(0))
-    assert np.median(flight.flows[2], (0, 1)) == pytest.approx([3, 0], abs=0.4)
-    assert filmed(last, (64, 64), 15, np.random.default_rng(0)) is None
+    resumed = next(VideoBatches(video_config(), material, 3, 0).loaded(range(11, 14), 2))
+    assert all(torch.equal(value, batches[11][key]) for key, value in resumed.items())
 
 
 def test_the_recipe_trains_every_part_and_resumes_inside_the_video_stage(
@@ -94,7 +101,7 @@ def test_the_recipe_trains_every_part_and_resumes_inside_the_video_stage(
     for factor in ("haze", "low_light"):
         (tmp_path / "real" / factor).symlink_to(photo_folder)
     material = gather([photo_folder], None, tmp_path / "real")
-    config = video_config("save_minutes=0", "data.camera_share=0.9")
+    config = video_config("save_minutes=0", "data.camera_share=0.9", "anchor=1")
     whole = train(config, *material, tmp_path / "whole", init)
     assert [record.part for record in whole.history] == [
         None,
@@ -123,6 +130,23 @@ def test_the_recipe_trains_every_part_and_resumes_inside_the_video_stage(
     )
 
 
+@pytest.mark.parametrize(
+    ("kind", "part"), [(GrainObjective, "perceiver"), (VideoObjective, "video")]
+)
+def test_an_anchor_costs_nothing_at_first_and_then_pulls_back(photo_folder, kind, part):
+    material, losses = gather([photo_folder], None)[0], []
+    batch = next(kind.batches(video_config(), material, 2, 0).loaded(range(1)))
+    for anchor in (0, 1):
+        objective = kind(video_model(f"anchor={anchor}")).eval()
+        losses.append(objective(batch).loss.item())
+        with torch.no_grad():
+            for weight in getattr(objective, part).parameters():
+                weight += 0.02
+        losses.append(objective(batch).loss.item())
+    free, free_moved, held, held_moved = losses
+    assert held == pytest.approx(free) and held_moved > free_moved + 0.01
+
+
 def test_an_unpaired_folder_must_name_its_factors(photo_folder):
     with pytest.raises(DamenetError, match="must hold a folder named haze or low_light"):
         gather([photo_folder], None, photo_folder)
@@ -139,9 +163,15 @@ def test_the_table_curve_starts_from_what_a_haze_map_has_learnt(tmp_path):
 
 @pytest.mark.parametrize(
     ("profile", "curve", "inherits"),
-    [("edge", "power", True), ("edge-full", "haze_map", False), ("shipped", "table", False)],
+    [("edge", "power", True), ("edge-full", "haze_map", False), ("shipped", "local", False)],
 )
 def test_a_profile_names_its_curve_or_takes_the_checkpoints(profile, curve, inherits):
     config = load_config(profile)
     assert (config.restorer.curve, "restorer.curve" in config.inherit) == (curve, inherits)
-    assert config.settled(load_config("shipped")).restorer.curve == ("table" if inherits else curve)
+    assert config.settled(load_config("shipped")).restorer.curve == ("local" if inherits else curve)
+
+
+@pytest.mark.parametrize(("version", "attention"), [(2, True), (3, False)])
+def test_a_stored_config_keeps_the_video_restorer_that_it_described(tmp_path, version, attention):
+    (tmp_path / "run.yaml").write_text(f"version: {version}\nextends: shipped\n")
+    assert load_config(tmp_path / "run.yaml").settled().video.attention == attention

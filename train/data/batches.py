@@ -1,31 +1,29 @@
 """Training batches. A batch depends only on the seed, the step and the process, so runs resume."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 from torch import Tensor
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import default_collate
 
 from damenet.configs.training import TrainConfig
 from damenet.core.frames import Floats, Frame
 from damenet.core.photos import Photo
-from damenet.mdur import grounds
+from damenet.mdur import terrain
 from damenet.mdur.camera import to_frame
-from damenet.mdur.tasks import (
-    CLEAN,
-    FACTORS,
-    MIXES,
-    SEEN,
-    Task,
-    task_mask,
-)
+from damenet.mdur.tasks import CLEAN, FACTORS, MIXES, SEEN, Task, task_mask
+from damenet.train.data.loading import in_workers
 from damenet.train.data.material import Material
 from damenet.train.data.scenes import cut_frame
 
 Batch = dict[str, Tensor]
 Sample = dict[str, Floats]
+Stored = TypeVar("Stored")
+Decoded = TypeVar("Decoded")
 
 _LONGEST_SIDE = 2048
 _MASK_ERRORS = 0.08
@@ -33,29 +31,46 @@ _DRAWN_SHARE = 0.4  # of `data.camera_share`
 _GROUND_HW = (256, 352)
 
 
-class PhotoPool:
-    """Draws from a window that slides over a shuffled list, to bound memory and decoding."""
+@dataclass
+class Turns:
+    """Which of the loaders that take turns is drawing. It is the same in a run that resumed."""
+
+    count: int = 1
+    current: int = 0
+
+
+class Pool(Generic[Stored, Decoded]):
+    """Draws from a window that slides over a shuffled list, to bound memory and decoding.
+
+    Each loader has a window of its own, or all of them would decode every photo.
+    """
 
     size = 32
-    """Decoded photos to draw from, whatever the size of the collection."""
+    """Decoded items to draw from, whatever the size of the collection."""
     uses = 4
-    """Frames cut from a photo for each time it is decoded."""
+    """Samples cut from an item for each time it is decoded."""
 
-    def __init__(self, photos: Sequence[Photo], seed: int) -> None:
-        self.photos = photos
-        self.order = np.random.default_rng(seed).permutation(len(photos))
-        self.decoded: dict[int, Frame] = {}
+    def __init__(self, items: Sequence[Stored], seed: int, turns: Turns | None = None) -> None:
+        self.items, self.turns = items, turns or Turns()
+        self.order = np.random.default_rng(seed).permutation(len(items))
+        self.decoded: dict[int, Decoded] = {}
 
-    def draw(self, position: int, rng: Generator) -> Frame:
-        place = position // self.uses + rng.integers(self.size)
-        index = int(self.order[place % len(self.photos)])
-        photo = self.decoded.pop(index, None)
-        if photo is None:
-            photo = self.shrunk(self.photos[index].read())
-        self.decoded[index] = photo
+    def draw(self, position: int, rng: Generator) -> Decoded:
+        start = (position // self.uses + self.turns.current * len(self.items)) // self.turns.count
+        index = int(self.order[(start + rng.integers(self.size)) % len(self.items)])
+        item = self.decoded.pop(index) if index in self.decoded else self.read(self.items[index])
+        self.decoded[index] = item
         if len(self.decoded) > self.size + self.size // 2:
             del self.decoded[next(iter(self.decoded))]
-        return photo
+        return item
+
+    def read(self, item: Stored) -> Decoded:
+        raise NotImplementedError
+
+
+class PhotoPool(Pool[Photo, Frame]):
+    def read(self, item: Photo) -> Frame:
+        return self.shrunk(item.read())
 
     def shrunk(self, photo: Frame) -> Frame:
         if (shrink := _LONGEST_SIDE / max(photo.shape)) >= 1:
@@ -63,7 +78,7 @@ class PhotoPool:
         return cv2.resize(photo, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
 
 
-class Batches(Dataset[Batch]):
+class Batches:
     """Item i is the batch of step i for one process."""
 
     size_shares: tuple[float, ...]
@@ -72,9 +87,10 @@ class Batches(Dataset[Batch]):
 
     def __init__(self, config: TrainConfig, material: Material, size: int, process: int) -> None:
         self.config, self.material, self.size, self.process = config, material, size, process
-        self.pool = self.pool_kind(material.photos, config.seed + process)
+        self.turns = Turns()
+        self.pool = self.pool_kind(material.photos, config.seed + process, self.turns)
         self.unpaired = {
-            factor: self.pool_kind(photos, config.seed + process)
+            factor: self.pool_kind(photos, config.seed + process, self.turns)
             for factor, photos in material.unpaired.items()
         }
         self.tasks = (CLEAN, *SEEN) if config.data.tasks == "seen" else MIXES
@@ -82,6 +98,14 @@ class Batches(Dataset[Batch]):
         weights = np.array([self.weight(task) for task in self.tasks])
         shares = np.array(self.size_shares)[sizes] * weights / np.bincount(sizes, weights)[sizes]
         self.task_shares = shares / shares.sum()
+
+    def loaded(self, steps: range, workers: int = 0, pinned: bool = False) -> Iterator[Batch]:
+        self.turns.count = max(1, workers)
+        return in_workers(self._in_turn, steps, workers, pinned)
+
+    def _in_turn(self, step: int) -> Batch:
+        self.turns.current = step % self.turns.count
+        return self[step]
 
     def __getitem__(self, step: int) -> Batch:
         rng = np.random.default_rng([self.config.seed, self.process, step])
@@ -102,7 +126,7 @@ class Batches(Dataset[Batch]):
         """A clean photo, or now and then ground of a kind that few photos show."""
         photo, data = self.pool.draw(position, rng), self.config.data
         if data.camera_share and rng.random() < _DRAWN_SHARE * data.camera_share:
-            return to_frame(grounds.any_ground(photo, _GROUND_HW, rng))
+            return to_frame(terrain.any_terrain(photo, _GROUND_HW, rng))
         return photo
 
     def draw_tasks(self, count: int, rng: Generator) -> list[Task]:

@@ -9,6 +9,7 @@ from damenet.configs.training import TrainConfig
 from damenet.train.models.backbone import Backbone
 from damenet.train.models.base import LayerBase, ToneEstimator, apply_tone
 from damenet.train.models.edge.curve import TableEstimator
+from damenet.train.models.edge.local import LocalEstimator
 from damenet.train.models.edge.spectrum import (
     RADIUS,
     SPECTRUM_FEATURES,
@@ -18,6 +19,8 @@ from damenet.train.models.edge.spectrum import (
 )
 from damenet.train.models.legacy.light import LightEstimator
 from damenet.train.models.tokens import Condition, TokenEncoder
+
+_MAPPED_CURVES = {"local": LocalEstimator, "table": TableEstimator, "haze_map": LightEstimator}
 
 
 class Restoration(NamedTuple):
@@ -43,9 +46,7 @@ class CDMM(nn.Module):
         self.tone: nn.Module | None = None
         if base == "tone":
             side = config.perceiver.thumbnail_size
-            mapped = {"table": TableEstimator, "haze_map": LightEstimator}.get(
-                config.restorer.curve
-            )
+            mapped = _MAPPED_CURVES.get(config.restorer.curve)
             self.tone = mapped(side) if mapped else ToneEstimator(side, width)
         self.filter = FrameFilter() if self.tone and config.restorer.frame_filter else None
         inputs = 6 if self.tone else 3
@@ -57,13 +58,11 @@ class CDMM(nn.Module):
         condition: Condition,
         thumbnail: Tensor,
         window: Tensor | None = None,
-        history: tuple[Tensor, Tensor] | None = None,
         bordered: bool = False,
     ) -> Restoration:
         """`thumbnail` shows the whole frame, and `window` says where `degraded` lies in it.
 
-        In training, each frame may bring several crops in a row.
-        `history` is an earlier frame's tone, and the share of it to keep. A `bordered` crop brings
+        In training, each frame may bring several crops in a row. A `bordered` crop brings
         `RADIUS` pixels on each side for the frame filter to read, which the result leaves out.
         """
         embedding = self.embedding_norm(condition.embedding) * self.embedding_gain
@@ -75,9 +74,6 @@ class CDMM(nn.Module):
             residual = self.backbone([degraded], stage_vectors, mask)
             return Restoration((degraded if base is None else base) + residual, base, None)
         tone = self.tone(thumbnail, condition)
-        if history is not None:
-            earlier, keep = history
-            tone = tone * (1 - keep) + earlier * keep
         base = apply_tone(degraded, _for_each_crop(tone, degraded), window)
         detail = self._detail(base, condition.spectrum, mask, bordered)
         if bordered:

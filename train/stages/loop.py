@@ -1,44 +1,45 @@
 """The training loop of one stage, on one process or many."""
 
 import copy
+import logging
+import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import cv2
 import torch
 from accelerate import Accelerator
-from torch import Tensor
-from torch.utils.data import DataLoader
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from damenet.bundle.manifest import TrainingRecord
 from damenet.errors import DamenetError
 from damenet.train.data.batches import Batch
+from damenet.train.data.loading import worker_count
 from damenet.train.data.material import Material
-from damenet.train.models.damenet import DameNet
-from damenet.train.monitor import Monitor
+from damenet.train.monitor import Monitor, validation_batches
 from damenet.train.optimizer import learning_rate, make_optimizer
 from damenet.train.stages.objective import Objective
 from damenet.train.state import RunState, section
+
+log = logging.getLogger(__name__)
 
 
 class Stage:
     """Trains a working copy of the model, and keeps its moving average in `state.checkpoint`."""
 
     def __init__(
-        self,
-        kind: Callable[[DameNet], Objective],
-        state: RunState,
-        material: Material,
-        accelerator: Accelerator,
+        self, kind: type[Objective], state: RunState, material: Material, accelerator: Accelerator
     ) -> None:
         self.state, self.material, self.accelerator = state, material, accelerator
+        self.started = time.monotonic() - state.seconds
         model = state.checkpoint.model.to(accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.config = model.requires_grad_(True).config
         self.averaged = kind(model).eval()
         self.working = kind(copy.deepcopy(model)).train()
+        for layer in self.working.modules():
+            if isinstance(layer, nn.BatchNorm2d) and self.config.hold_statistics:
+                layer.eval()
         self.settings = self.working.settings
         optimizer = make_optimizer(self.working, self.settings)
         if state.working:
@@ -46,55 +47,52 @@ class Stage:
         self.objective, self.optimizer = accelerator.prepare(self.working, optimizer)
         self.earlier = state.checkpoint.history[: -1 if state.step else None]
 
-    def run(self, folder: Path, monitor: Monitor) -> None:
-        state, main = self.state, self.accelerator.is_main_process
-        bar = tqdm(
-            desc=self.working.title(),
-            total=self.settings.steps,
-            initial=state.step,
-            disable=not main,
-            mininterval=1,
+    def run(self, folder: Path, monitor: Monitor, seconds_left: float = math.inf) -> None:
+        """The schedule shrinks, if it must, for the stage to end within `seconds_left`."""
+        state, accelerator, settings = self.state, self.accelerator, self.settings
+        limit_s = state.seconds + self._shared(seconds_left)
+        limit_s = min(limit_s, 60 * (settings.minutes or math.inf))
+        batches = self.working.batches(
+            self.config, self.material, settings.batch, accelerator.process_index
+        ).loaded(
+            range(state.step, settings.steps),
+            worker_count(self.config.data.workers),
+            accelerator.device.type == "cuda",
         )
-        started = time.monotonic() - state.seconds
-        saved_s = state.seconds
-        with bar:
-            for batch in self._batches():
-                if self._progress() >= 1:
-                    break
-                rate = learning_rate(self.settings, state.step, self._progress())
+        title, is_main = self.working.title(), accelerator.is_main_process
+        saved_s, progress = state.seconds, self._progress(limit_s)
+        with tqdm(
+            desc=title, total=settings.steps, initial=state.step, disable=not is_main, mininterval=1
+        ) as bar:
+            while progress < 1:
+                with monitor.waiting(settings.batch * accelerator.num_processes):
+                    batch = next(batches)
+                rate = learning_rate(settings, state.step, progress)
                 figures = self._step(batch, rate)
                 state.step += 1
-                state.seconds = self._shared(time.monotonic() - started)
+                state.seconds = self._shared(time.monotonic() - self.started)
+                progress = self._progress(limit_s)
                 bar.set_postfix_str(monitor.record(state.step, figures, rate), refresh=False)
+                bar.total = round(state.step / min(progress, 1))
                 bar.update()
-                if state.step % self.config.validate_steps == 0:
+                if state.step % self.config.validate_steps == 0 and progress < 1:
                     monitor.validate(state.step, self.averaged)
                 if state.seconds - saved_s >= 60 * self.config.save_minutes:
                     saved_s = state.seconds
                     self._save(folder)
-        if state.step % self.config.validate_steps:
-            monitor.validate(state.step, self.averaged)
+        del batches  # ends its workers
+        if is_main:
+            log.info("%s: %d steps; %s", title, state.step, monitor.pace())
+        monitor.validate(state.step, self.averaged)
         self._note_history()
 
-    def _batches(self) -> Iterator[Batch]:
-        process = self.accelerator.process_index
-        loader = DataLoader(
-            self.working.batches(self.config, self.material, self.settings.batch, process),
-            batch_size=None,
-            sampler=range(self.state.step, self.settings.steps),
-            num_workers=self.config.data.workers,
-            worker_init_fn=_one_thread,
-            pin_memory=self.accelerator.device.type == "cuda",
-        )
-        try:
-            yield from loader
-        except DamenetError as error:  # a worker's error arrives with its traceback as the message
-            raise DamenetError(str(error).rpartition("DamenetError: ")[2].strip()) from error
-
-    def _progress(self) -> float:
-        minutes = self.settings.minutes
-        by_time = self.state.seconds / 60 / minutes if minutes else 0.0
-        return max(self.state.step / self.settings.steps, by_time)
+    def _progress(self, limit_s: float) -> float:
+        """From 0 to 1. It leaves time for the closing validation, and for one step always."""
+        step = self.state.step
+        if not step:
+            return 0.0
+        needed_s = self.state.seconds * (1 + (validation_batches(step) + 1) / step)
+        return max(step / self.settings.steps, needed_s / max(limit_s, 1e-9))
 
     def _shared(self, seconds: float) -> float:
         """One clock for all processes, so that they take the same rate and stop together."""
@@ -165,7 +163,3 @@ class Stage:
             index, name = key.split("/")
             entries[int(index)][name] = value
         optimizer.load_state_dict(optimizer.state_dict() | {"state": entries})
-
-
-def _one_thread(worker: int) -> None:
-    cv2.setNumThreads(0)

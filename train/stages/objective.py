@@ -1,6 +1,7 @@
 """What every stage has: the parts that it trains, its batches, and how they are scored."""
 
-from typing import Literal, NamedTuple
+import copy
+from typing import Literal, NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
@@ -8,6 +9,8 @@ from damenet.configs.training import StageConfig
 from damenet.train.data.batches import Batches
 from damenet.train.models.fdpm import FDPM, Percept
 from damenet.train.models.tensors import from_frames
+
+Part = TypeVar("Part", bound=nn.Module)
 
 
 class Outcome(NamedTuple):
@@ -29,6 +32,11 @@ class Objective(nn.Module):
     @classmethod
     def title(cls) -> str:
         return cls.part or cls.name
+
+
+def as_it_starts(part: Part) -> Part:
+    """A copy that is not trained. As a submodule it is saved, so a run that resumes keeps it."""
+    return copy.deepcopy(part).requires_grad_(False)
 
 
 def perceive(perceiver: FDPM, crops: Tensor, thumbnail: Tensor) -> Percept:

@@ -10,10 +10,10 @@ from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
 from damenet.core.frames import Frame
 from damenet.mdur import scenery
 from damenet.mdur.camera import to_floats, to_frame
+from damenet.mdur.decoys import lettering, outline
 from damenet.mdur.degrade import STRENGTHS, Degraded, degrade
 from damenet.mdur.fields import veil
 from damenet.mdur.tasks import CLEAN, MIXES, Task, task_label
-from damenet.mdur.things import lettering, outline
 from damenet.train import losses
 from damenet.train.data.batches import Batch, Batches, Sample
 from damenet.train.data.scenes import cut_frame, punchy
@@ -22,10 +22,14 @@ from damenet.train.models.tensors import from_frames
 from damenet.train.stages.objective import Objective, Outcome, perceive
 
 _LIGHT_STRENGTHS = [STRENGTHS.index(name) for name in ("haze", "airlight", "gain", "gamma")]
+_GLOBAL = [FACTORS.index(factor) for factor in GLOBAL_FACTORS]
 _HAZE, _NOISE_STRENGTH = FACTORS.index("haze"), STRENGTHS.index("noise")
 _NOISE_WEIGHT = 4.0  # the video restorer smooths by this strength, and twigs must not raise it
 _SUNLIT_SHARE = 0.06  # bright with deep shadows: easily mistaken for over-exposure
-_UNPAIRED_SHARE, _OVERLAY_SHARE, _BLANK_SHARE = 0.3, 0.5, 0.02  # each of `data.camera_share`
+# Each of `data.camera_share`:
+_UNPAIRED_SHARE, _OVERLAY_SHARE, _BLANK_SHARE, _SHADED_SHARE = 0.3, 0.5, 0.02, 0.3
+_PLAIN_NOISE = 0.3  # by day, fainter grain is also what a clean photo has, so a miss costs less
+_NOISE, _LOW_LIGHT = FACTORS.index("noise"), FACTORS.index("low_light")
 
 
 class PerceiverBatches(Batches):
@@ -79,6 +83,8 @@ class PerceiverBatches(Batches):
         clean = self.clean_frame(position, rng)
         if data.vary_scenes and rng.random() < _SUNLIT_SHARE:
             clean = punchy(clean, rng.uniform(1, 3.5), rng)
+        elif self._chance(_SHADED_SHARE, rng):
+            clean = to_frame(scenery.shaded(to_floats(clean), rng))
         return clean, None
 
     def _with(self, real: str, task: Task) -> Task:
@@ -87,16 +93,16 @@ class PerceiverBatches(Batches):
 
     def _view(self, scene: Frame, task: Task, real: str | None, rng: Generator) -> Degraded:
         lit = [factor for factor in task if factor in GLOBAL_FACTORS]
-        if not real and lit in (["haze"], ["low_light"]) and self._chance(1.0, rng):
-            x, real = to_floats(scene), lit[0]
-            scene = to_frame(scenery.fog(x, rng)[0] if real == "haze" else scenery.night(x, rng))
-        elif not real and lit == ["over_exposure"] and self._chance(0.7, rng):
-            scene, real = to_frame(scenery.backlit(to_floats(scene), rng)[0]), lit[0]
+        has_own_grain = real == "low_light" and "noise" not in task
         if real == "low_light":
             scene = to_frame(scenery.darker(to_floats(scene), rng))
+        elif not real and len(lit) == 1 and self._chance(1.0, rng):
+            scene, real = to_frame(scenery.drawn(to_floats(scene), lit[0], rng)[0]), lit[0]
         view = degrade(scene, tuple(f for f in task if f != real), rng, self.config.data.wide_share)
         if real:
             view.strengths[_LIGHT_STRENGTHS] = np.nan
+        if has_own_grain:  # or it may have none
+            view.strengths[_NOISE_STRENGTH] = np.nan
         return view
 
 
@@ -119,10 +125,14 @@ class PerceiverObjective(Objective):
         images = self.to_prompts(percept.embedding).unflatten(0, batch["mix"].shape)
         align = losses.alignment_loss(images, self.prompts[batch["mix"]], batch["label"])
         costs = torch.ones_like(labels)
-        costs[:, _HAZE] += (self.stage.false_haze_weight - 1) * labels[:, -1]
+        is_well_lit = 1 - labels[:, _GLOBAL].amax(1)
+        costs[:, _HAZE] += (self.stage.false_haze_weight - 1) * is_well_lit
+        known = batch["strengths"].flatten(0, 1)  # NaN where it is a camera's own
+        grain = known[:, _NOISE_STRENGTH]
+        plainness = (grain * (1 + labels[:, _LOW_LIGHT]) / _PLAIN_NOISE).clamp(max=1) ** 2
+        costs[:, _NOISE] = torch.where(grain == 0, 1.0, plainness).nan_to_num(0.0)
         classify = F.binary_cross_entropy_with_logits(percept.logits, labels, costs)
         strengths = self.to_strengths(percept.embedding)
-        known = batch["strengths"].flatten(0, 1)  # NaN where the light is a camera's own
         known = torch.where(known.isnan(), strengths.detach(), known)
         errors = F.smooth_l1_loss(strengths, known, beta=0.2, reduction="none")
         strength = (errors.sum(1) + (_NOISE_WEIGHT - 1) * errors[:, _NOISE_STRENGTH]).mean()

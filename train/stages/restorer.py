@@ -14,7 +14,9 @@ from damenet.core import views
 from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
 from damenet.core.frames import Floats, Frame
 from damenet.mdur.camera import jpeg, to_floats, to_frame
+from damenet.mdur.decoys import small_things, unlike_weather
 from damenet.mdur.degrade import degrade, plan, with_twin
+from damenet.mdur.fields import veil
 from damenet.mdur.tasks import CLEAN, Task, task_mask
 from damenet.train import losses
 from damenet.train.data.batches import Batch, Batches, Sample
@@ -24,6 +26,8 @@ from damenet.train.models.edge.spectrum import RADIUS, inside_border
 from damenet.train.models.tensors import from_frames
 from damenet.train.models.tokens import Condition
 from damenet.train.stages.objective import Objective, Outcome, perceive
+
+_DECOY_SHARE, _DECOY_WEIGHT = 0.7, 0.2
 
 
 def is_bordered(config: TrainConfig) -> bool:
@@ -43,14 +47,17 @@ class RestorerBatches(Batches):
     def __getitem__(self, step: int) -> Batch:
         """Each scene's crops follow one another, along the first axis."""
         batch = super().__getitem__(step)
-        return batch | {key: batch[key].flatten(0, 1) for key in ("degraded", "clean", "window")}
+        keys = ("degraded", "clean", "decoys", "window")
+        return batch | {key: batch[key].flatten(0, 1) for key in keys}
 
     def weight(self, task: Task) -> float:
         return math.prod(self.config.data.emphasis.get(factor, 1.0) for factor in task)
 
     def sample(self, position: int, rng: Generator) -> Sample:
         perceiver, count = self.config.perceiver, self.config.stage2.crops
-        degraded, clean, task, lit = self._frames(position, rng)
+        degraded, clean, task, decoys = self._frames(position, rng)
+        lit = decoys is not None
+        decoys = np.zeros(clean.shape[:2], np.float32) if decoys is None else decoys
         cuts = [
             views.random_window(clean.shape, (self.side, self.side), rng, 8) for _ in range(count)
         ]
@@ -61,6 +68,7 @@ class RestorerBatches(Batches):
         return {
             "degraded": np.array([degraded[cut] for cut in cuts]),
             "clean": np.array([clean[cut] for cut in cuts]),
+            "decoys": np.array([decoys[cut] for cut in cuts]),
             "window": (corners / (2 * clean.shape[:2])).astype(np.float32),
             "crops": views.crops(degraded, perceiver.crop_size, self.config.stage2.perceiver_crops),
             "thumbnail": views.thumbnail(degraded, perceiver.thumbnail_size),
@@ -71,20 +79,26 @@ class RestorerBatches(Batches):
             "lit": np.array(lit),
         }
 
-    def _frames(self, position: int, rng: Generator) -> tuple[Frame, Frame, Task | None, bool]:
-        """Input, target and mask, and whether the target still has the input's light."""
+    def _frames(
+        self, position: int, rng: Generator
+    ) -> tuple[Frame, Frame, Task | None, Floats | None]:
+        """Input, target and mask. A target that keeps the input's light has decoys' opacity too."""
         pairs, data = self.material.pairs, self.config.data
         if pairs and (not self.material.photos or rng.random() < data.pair_share):
             pair = pairs[int(rng.integers(len(pairs)))]
             degraded, clean = (self._big_enough(frame) for frame in pair.read())
-            return degraded, clean, pair.task, False
+            return degraded, clean, pair.task, None
         clean = self._big_enough(self.clean_frame(position, rng))
         (task,) = self.draw_tasks(1, rng)
-        if self.config.restorer.curve == "table" and self.config.stage2.hold_base:
-            return (*self._with_twin(clean, task, rng), True)
-        return degrade(clean, task, rng, data.wide_share).frame, clean, task, False
+        if self.config.restorer.has_table and self.config.stage2.hold_base:
+            # Without them, a small figure's colour would be smoothed away as noise.
+            drawn = unlike_weather if {"rain", "snow"} & set(task) else small_things
+            opacity, colour = drawn(clean.shape[:2], rng)
+            opacity = opacity * (rng.random() < _DECOY_SHARE)
+            return (*self._with_twin(veil(to_floats(clean), opacity, colour), task, rng), opacity)
+        return degrade(clean, task, rng, data.wide_share).frame, clean, task, None
 
-    def _with_twin(self, clean: Frame, task: Task, rng: Generator) -> tuple[Frame, Frame, Task]:
+    def _with_twin(self, clean: Floats, task: Task, rng: Generator) -> tuple[Frame, Frame, Task]:
         """The twin keeps the global factors, and now and then one that the mask leaves out.
 
         The light is the curve's business. Trained against the clean picture, the backbone would
@@ -95,7 +109,7 @@ class RestorerBatches(Batches):
         if removed and rng.random() < self.config.stage2.kept_share:
             removed.pop(rng.integers(len(removed)))
         steps = [(step.factor, step.__call__) for step in plan(task, rng, wide_share)]
-        seen, twin = with_twin(to_floats(clean), steps, removed)
+        seen, twin = with_twin(clean, steps, removed)
         frame = to_frame(seen)
         if removed and "artifact" not in task and rng.random() < 0.4 * wide_share:
             frame = jpeg(frame, int(rng.integers(65, 96)))  # real weather arrives compressed
@@ -136,6 +150,7 @@ class RestorerObjective(Objective):
         self.pixel_loss = F.l1_loss if self.stage.pixel_loss == "l1" else losses.log_mse_loss
         self.weights = {
             "pixel": 1.0,
+            "decoys": _DECOY_WEIGHT,
             "frequency": 0.0 if "no_frequency_loss" in ablations else self.stage.frequency_weight,
             "base": 0.0 if "no_guided_filter_loss" in ablations else self.stage.base_weight,
             "overview": self.stage.overview_weight,
@@ -153,12 +168,16 @@ class RestorerObjective(Objective):
             each = len(clean) // len(tone)
             lit = apply_tone(clean, tone.repeat_interleave(each, 0), batch["window"]).clamp(0, 1)
             clean = torch.where(batch["lit"].repeat_interleave(each).view(-1, 1, 1, 1), lit, clean)
+        decoys = batch["decoys"][:, None]
         if self.bordered:
-            degraded, clean = inside_border(degraded), inside_border(clean)
+            degraded, clean, decoys = map(inside_border, (degraded, clean, decoys))
         terms = {
             "pixel": self.pixel_loss(restored, clean),
             "frequency": losses.frequency_loss(restored, clean),
         }
+        if decoys.any():  # their grain averages out here, and a loss of contrast does not
+            lost = F.avg_pool2d((restored - clean) * decoys, 4).abs()
+            terms["decoys"] = lost.mean() / (decoys.mean() + 1e-3)
         if base is not None and not (self.stage.hold_base and tone is not None):
             # A tone curve passes fine detail through, so only its low frequencies are compared.
             coarse = base if tone is None else low_pass(base)

@@ -31,7 +31,7 @@ from damenet.train.models.tokens import Condition
 from damenet.train.stages.objective import Objective, Outcome
 
 _TONE_FLOOR = 3e-4  # about the squared error that the spatial factors leave
-_FALSE_ALARMS = 0.12
+_FALSE_ALARMS, _LOOKALIKES = 0.17, 0.45
 _CAST_WEIGHT = 30.0  # times `data.camera_share`: lifting a blue dusk must not make it bluer
 _FREE_CAST = 0.03
 _SHUFFLES = 16
@@ -82,11 +82,12 @@ class OverviewBatches(Batches):
         data = self.config.data
         (task,) = self.draw_tasks(1, rng)
         count = 3 if "blur" in task else 1
-        if data.camera_share and rng.random() < _FALSE_ALARMS:  # the curve must stay the identity
+        is_false = bool(data.camera_share) and rng.random() < _FALSE_ALARMS
+        if is_false:  # the curve must stay the identity
             task = tuple(factor for factor in task if factor in SPATIAL_FACTORS)
         mask = mask_with_errors(task, GLOBAL_FACTORS, rng)
         lit = [factor for factor in task if factor in GLOBAL_FACTORS]
-        if len(lit) == 1 and rng.random() < 0.8 * data.camera_share:
+        if len(lit) == 1 and rng.random() < data.camera_share:
             mask = task_mask(task)
             scene, wanted = self._from_a_camera(position, lit[0], rng)
             seen, task = [scene], tuple(factor for factor in task if factor in SPATIAL_FACTORS)
@@ -94,6 +95,9 @@ class OverviewBatches(Batches):
             photo = self.scene(position, rng)
             seen = [to_floats(x) for x in self._neighbours(photo, count, rng, data.vary_scenes)]
             wanted = seen[0]
+            if is_false and rng.random() < _LOOKALIKES:
+                seen[0], wanted = self._lookalike(wanted, mask, rng)
+                del seen[1:]
         twin = seen[0]
         for step in plan(task, rng, data.wide_share):
             if step.factor not in GLOBAL_FACTORS:
@@ -115,15 +119,23 @@ class OverviewBatches(Batches):
 
     def _from_a_camera(self, position: int, factor: str, rng: Generator) -> tuple[Floats, Floats]:
         """Real fog or night, or light made as a camera would give it, and the picture wanted."""
-        real = factor in self.unpaired and rng.random() < (0.3 if factor == "haze" else 0.6)
+        real = factor in self.unpaired and rng.random() < (0.25 if factor == "haze" else 0.35)
         photo = (self.unpaired[factor] if real else self.pool).draw(position, rng)
         x = to_floats(self._neighbours(photo, 1, rng, False)[0])
-        if factor == "over_exposure":
-            return scenery.backlit(x, rng)
-        if factor == "haze":
-            return (x, scenery.unveiled(x)) if real else scenery.fog(x, rng)
-        x = scenery.darker(x if real else scenery.night(x, rng), rng)
-        return x, scenery.lifted(x)
+        if not real:
+            return scenery.drawn(x, factor, rng)
+        x = x if factor == "haze" else scenery.darker(x, rng)
+        return x, (scenery.unveiled if factor == "haze" else scenery.lifted)(x)
+
+    def _lookalike(self, x: Floats, mask: Floats, rng: Generator) -> tuple[Floats, Floats]:
+        """A scene for which the perceiver may really name this mask, and the picture wanted.
+
+        A dusk's pale distance passes for haze, and its ground wants lifting all the same.
+        """
+        if mask[FACTORS.index("haze")] and rng.random() < 0.7:
+            return scenery.dusk(x, rng)
+        x = scenery.shaded(x, rng)
+        return x, x
 
     def _neighbours(self, photo: Frame, count: int, rng: Generator, vary: bool) -> list[Frame]:
         """Thumbnails of one window of a photo, each picked a few pixels from the last."""

@@ -5,6 +5,7 @@ no more than one on stills, and the restorer learns on the history that it will 
 """
 
 import math
+from collections.abc import Iterator
 
 import cv2
 import numpy as np
@@ -14,31 +15,33 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from damenet.configs.training import TrainConfig
 from damenet.core import views
 from damenet.core.factors import FACTORS, SPATIAL_FACTORS
 from damenet.core.frames import Floats
+from damenet.core.motion import CELL_PX, FLOW_STEP
 from damenet.core.planes import LUMA_PLANES, to_planes
 from damenet.mdur.camera import h264_clip, to_frame
 from damenet.mdur.clips import ClipWeather
 from damenet.mdur.fields import smooth_field
 from damenet.mdur.tasks import Task, task_mask
 from damenet.train.data.batches import Batch, Sample
-from damenet.train.data.flights import FlightBatches
-from damenet.train.data.material import Material
+from damenet.train.data.flights import FlightBatches, filmed
+from damenet.train.data.loading import in_workers
+from damenet.train.data.shots import FALLING
 from damenet.train.models.damenet import DameNet
-from damenet.train.models.edge.video import moved
+from damenet.train.models.edge.motion import moved, refined
 from damenet.train.models.tensors import from_frames
-from damenet.train.stages.objective import Objective, Outcome
+from damenet.train.stages.objective import Objective, Outcome, as_it_starts, perceive
 
 _SIZE_HW = (64, 64)
 _FRAMES = 12
-_FALLING, _SPATIAL = {"rain", "snow"}, set(SPATIAL_FACTORS)
+_CROPS = 6
+_SPATIAL = set(SPATIAL_FACTORS)
 _BLUR = FACTORS.index("blur")
 _WEIGHTS = {
-    "rain": 2.2,
-    "snow": 2.8,
-    "noise": 2.4,
+    "rain": 2.6,
+    "snow": 3.6,
+    "noise": 2.8,
     "blur": 0.45,
     "artifact": 0.7,
     "haze": 0.6,
@@ -46,50 +49,91 @@ _WEIGHTS = {
 }
 _SWITCHED_OFF, _FALSE_ALARM, _CUT = 0.1, 0.08, 0.08
 _RUSTLING = 0.25  # leaves in wind and twigs at many depths move finer than the flow can follow
-_THING_WEIGHT = 1.0  # a person's pixel counts this many times more than the ground's
+_REAL_SHARE, _COMPRESSED = 0.5, 0.2
+_REAL_WEIGHT = 2.5  # its twin's own grain is most of its error, which flattens the logarithm
+_DECOY_WEIGHT = 1.0  # a person's pixel counts this many times more than the ground's
 _DIMMING_WEIGHT = 2.5
+_ANCHORED_DECOY_WEIGHT = 10.0
 _FLOOR = 6e-5
 
 
 class VideoBatches(FlightBatches):
     size_shares = (0.005, 0.68, 0.2, 0.065, 0.05)
 
-    def __init__(self, config: TrainConfig, material: Material, size: int, process: int) -> None:
-        super().__init__(config, material, size, process)
-        self._clips: dict[int, tuple[int, list[Sample]]] = {}
-
     def weight(self, task: Task) -> float:
         weight = math.prod(_WEIGHTS.get(factor, 1.0) for factor in task)
         return weight if set(task) & _SPATIAL else 0.02 * weight
 
-    def __getitem__(self, step: int) -> Batch:
-        samples = []
-        for lane in range(self.size):
-            number, index = divmod(step + lane, _FRAMES)  # the flights start in turn
-            if self._clips.get(lane, (None,))[0] != number:
-                rng = np.random.default_rng([self.config.seed, self.process, lane, number])
-                self._clips[lane] = number, self._clip(number * self.size + lane, rng)
-            fresh = np.array(index == 0 or step == 0)
-            samples.append(self._clips[lane][1][index] | {"fresh": fresh})
-        return default_collate(samples)
+    def loaded(self, steps: range, workers: int = 0, pinned: bool = False) -> Iterator[Batch]:
+        """The flights start in turn, and each is made whole by one worker."""
+        self.turns.count, lanes = max(1, workers), range(self.size)
+        starts = range(steps.start + 1 - _FRAMES, steps.stop)
+        order = [(start, lane) for start in starts for lane in lanes[-start % _FRAMES :: _FRAMES]]
+        earlier = sum((steps.start + lane) // _FRAMES for lane in lanes)
+        flights = in_workers(self._in_lane, list(enumerate(order, earlier)), workers)
+        flying: dict[int, list[Sample]] = {}
+        for step in starts:
+            flying |= {lane: next(flights) for lane in lanes[-step % _FRAMES :: _FRAMES]}
+            if step in steps:
+                indices = {lane: (step + lane) % _FRAMES for lane in lanes}
+                batch = default_collate([flying[lane][index] for lane, index in indices.items()])
+                yield batch | {"fresh": torch.tensor([not (i and step) for i in indices.values()])}
+
+    def _in_lane(self, key: tuple[int, tuple[int, int]]) -> list[Sample]:
+        turn, (start, lane) = key
+        self.turns.current, number = turn % self.turns.count, (start + lane) // _FRAMES
+        rng = np.random.default_rng([self.config.seed, self.process, lane, number])
+        is_real = self.speckled.items and rng.random() < _REAL_SHARE
+        return (self._real_clip if is_real else self._clip)(number * self.size + lane, rng)
+
+    def _real_clip(self, position: int, rng: Generator) -> list[Sample]:
+        """The user's own grain, rain or snow. The twin is made of frames that are yet to come."""
+        reel, perceiver = self.speckled.draw(position, rng), self.config.perceiver
+        flight, weather, trusted = filmed(reel, _SIZE_HW, _FRAMES, rng)
+        named = {*reel.shot.task, *["artifact"] * (rng.random() < _COMPRESSED)} - {"blur"}
+        if FALLING & named:  # with no history, a flake stays
+            trusted[0] = np.zeros_like(trusted[0])
+        whole = reel.frames[rng.integers(_FRAMES)]
+        shared = {
+            "mask": task_mask(named),
+            "level": np.array([whole.mean() / 255], np.float32),
+            "noise": np.full(1, np.nan, np.float32),
+            "crops": views.crops(whole, perceiver.crop_size, _CROPS),
+            "thumbnail": views.thumbnail(whole, perceiver.thumbnail_size),
+        }
+        return [
+            shared
+            | {
+                "frame": to_frame(scene + weather[index]),
+                "twin": to_planes(to_frame(scene)),
+                "flow": flight.flows[index],
+                "rustle": np.zeros_like(flight.flows[index]),
+                "decoys": flight.decoys[index],
+                "trusted": trusted[index],
+            }
+            for index, scene in enumerate(flight.frames)
+        ]
 
     def _clip(self, position: int, rng: Generator) -> list[Sample]:
         (task,) = self.draw_tasks(1, rng)
         wide_share, grid = self.config.data.wide_share, 8 if "artifact" in task else 2
-        flight = self.flight(position, _SIZE_HW, _FRAMES, rng, grid)
+        named, quantiser = _named(task, rng), 0
+        falls = bool(FALLING & named)
+        flight = self.flight(position, _SIZE_HW, _FRAMES, rng, grid, falls)
         cut = int(rng.integers(2, _FRAMES)) if rng.random() < _CUT else 0
         if cut:  # one that the runtime misses, so the history is simply wrong
-            after = self.flight(position, _SIZE_HW, _FRAMES - cut, rng, grid)
-            flight.frames[cut:], flight.flows[cut:], flight.things[cut:] = after
-        named, quantiser = _named(task, rng), 0
+            after = self.flight(position, _SIZE_HW, _FRAMES - cut, rng, grid, falls)
+            flight.frames[cut:], flight.flows[cut:], flight.decoys[cut:] = after
         if "artifact" in named & set(task) and rng.random() < wide_share:
             task, quantiser = task[:-1], int(rng.integers(33, 44))
-        elif "artifact" not in task and named >= set(task) and rng.random() < 0.5 * wide_share:
-            quantiser = int(rng.integers(17, 28))  # real weather arrives compressed
         conditions, removed = ClipWeather(task, _SIZE_HW, rng, wide_share), named & _SPATIAL
+        compressed = 0.65 if "noise" in conditions.wide else 0.5 * wide_share
+        if not quantiser and "artifact" not in task and named >= set(task):
+            # Real weather and real grain arrive compressed.
+            quantiser = int(rng.integers(15, 29)) * (rng.random() < compressed)
         # With no history, a flake cannot be told from a person, so it stays.
         pairs = [
-            conditions.with_twin(x, index, removed - _FALLING if index in (0, cut) else removed)
+            conditions.with_twin(x, index, removed - FALLING if index in (0, cut) else removed)
             for index, x in enumerate(flight.frames)
         ]
         frames = [to_frame(seen) for seen, _ in pairs]
@@ -99,20 +143,22 @@ class VideoBatches(FlightBatches):
             "level": np.array([frames[0].mean() / 255 * np.exp(rng.normal(0, 0.25))], np.float32),
             "noise": _noise_strength(conditions, flight.frames[0], rng),
             "crops": self._blurred_crops(position, conditions, named, rng),
+            "thumbnail": np.zeros((*[self.config.perceiver.thumbnail_size] * 2, 3), np.uint8),
+            "trusted": np.ones(_SIZE_HW, np.uint8),
         }
-        error_px, error_cells = np.exp(rng.uniform(np.log(0.02), np.log(0.6))), 3
-        if not _FALLING & named and rng.random() < _RUSTLING:
-            error_px, error_cells = rng.uniform(0.3, 1.0), 14
+        error_px = np.exp(rng.uniform(np.log(0.1), np.log(1.5)))
+        rustle_px = rng.uniform(0.3, 1.5) * (not falls and rng.random() < _RUSTLING)
         return [
             shared
             | {
                 "frame": frame,
                 "twin": to_planes(to_frame(twin)),
-                "flow": flow + _flow_error(flow.shape, error_px, error_cells, rng),
-                "things": things,
+                "flow": flow + _flow_error(flow.shape, error_px, rng),
+                "rustle": _flow_error(flow.shape, rustle_px, rng, 14),
+                "decoys": decoys,
             }
-            for frame, (_, twin), flow, things in zip(
-                frames, pairs, flight.flows, flight.things, strict=True
+            for frame, (_, twin), flow, decoys in zip(
+                frames, pairs, flight.flows, flight.decoys, strict=True
             )
         ]
 
@@ -122,10 +168,10 @@ class VideoBatches(FlightBatches):
         """What the perceiver would measure the blur on: more of the scene than a flight shows."""
         size = self.config.perceiver.crop_size
         if "blur" not in named:
-            return np.zeros((6, size, size, 3), np.uint8)
+            return np.zeros((_CROPS, size, size, 3), np.uint8)
         photo = self.pool.draw(position, rng)
         part = photo[views.random_window(photo.shape, (2 * size, 3 * size), rng, 8)]
-        return views.crops(conditions(part, 0), size, 6)
+        return views.crops(conditions(part, 0), size, _CROPS)
 
 
 def _named(task: Task, rng: Generator) -> set[str]:
@@ -134,7 +180,7 @@ def _named(task: Task, rng: Generator) -> set[str]:
     if spatial and rng.random() < _SWITCHED_OFF:
         named.remove(rng.choice(spatial))
     if not named & _SPATIAL or rng.random() < _FALSE_ALARM:
-        taken = set(task) | (_FALLING if _FALLING & set(task) - named else set())
+        taken = set(task) | (FALLING if FALLING & set(task) - named else set())
         named.add(
             rng.choice([factor for factor in SPATIAL_FACTORS if factor not in taken] or ["haze"])
         )
@@ -145,13 +191,15 @@ def _noise_strength(conditions: ClipWeather, scene: Floats, rng: Generator) -> F
     """As the perceiver would give it, which takes some fine texture for noise."""
     grey = np.full((32, 32, 3), 0.5, np.float32)
     sigma = conditions.effects["noise"](grey, 0).std() if "noise" in conditions.effects else 0.0
+    if "noise" in conditions.wide:  # coarse grain passes in part for texture
+        sigma *= rng.uniform(0.5, 1.1)
     texture = np.abs(scene - cv2.blur(scene, (3, 3))).mean()
     sigma = np.hypot(sigma, texture * rng.uniform(0, 2.2))
     return np.array([12 * sigma * np.exp(rng.normal(0, 0.12))], np.float32)
 
 
-def _flow_error(shape: tuple[int, ...], size_px: float, cells: int, rng: Generator) -> Floats:
-    size_px = rng.uniform(2, 8) if rng.random() < 0.04 else size_px
+def _flow_error(shape: tuple[int, ...], size_px: float, rng: Generator, cells: int = 3) -> Floats:
+    size_px = rng.uniform(2, 8) if rng.random() < 0.025 else size_px
     return cv2.merge([smooth_field(shape, rng, cells) * float(size_px) for _ in range(2)])
 
 
@@ -161,6 +209,12 @@ def _planes(x: Tensor) -> Tensor:
     grey = 0.114 * blue + 0.587 * green + 0.299 * red
     chroma = F.avg_pool2d(torch.cat([0.713 * (red - grey), 0.564 * (blue - grey)], 1), 2)
     return torch.cat([F.pixel_unshuffle(grey, 2), chroma + 128 / 255], 1)
+
+
+def _on_planes(x: Tensor) -> Tensor:
+    """(B, H, W) to the planes' shape. Colour takes the largest of its four pixels."""
+    luma = F.pixel_unshuffle(x[:, None], 2)
+    return torch.cat([luma, luma.amax(1, keepdim=True).expand(-1, 2, -1, -1)], 1)
 
 
 def _rounded(x: Tensor) -> Tensor:
@@ -176,7 +230,10 @@ class VideoObjective(Objective):
         assert model.config.video_stage
         assert model.video
         self.settings, self.video = model.config.video_stage, model.video
-        self.frozen = (model.restorer, model.perceiver.spectrum)  # a tuple is not trained
+        self.frozen = (model.eval(),)  # a tuple is not trained
+        is_trained = any(weight.any() for weight in self.video.head.parameters())
+        self.anchor = model.config.anchor * is_trained
+        self.start = as_it_starts(self.video) if self.anchor else None
         # Not a buffer, which every process would be made to share.
         self.history = torch.zeros(2, self.settings.batch, 6, *(side // 2 for side in _SIZE_HW))
 
@@ -190,29 +247,46 @@ class VideoObjective(Objective):
         with torch.no_grad():
             planes = _rounded(_planes(self._sharpened(batch)).float())
             last_output, last_input = self.history.to(planes)
-            earlier = moved(last_output, last_input, batch["flow"])
+            # The crops are too small for the pyramid, so a spoilt true flow stands in for it.
+            rough = F.avg_pool2d(batch["flow"].permute(0, 3, 1, 2), CELL_PX // FLOW_STEP)
+            with torch.autocast(planes.device.type, enabled=False):
+                flow = refined(rough, 255 * planes, 255 * last_output)
+            earlier = moved(last_output, last_input, flow + batch["rustle"])
+            is_real, noise = batch["noise"][:, 0].isnan(), batch["noise"].clone()
+            if is_real.any():  # its strength is what the perceiver makes of it, as in flight
+                model, thumbnail = self.frozen[0], from_frames(batch["thumbnail"][is_real])
+                percept = perceive(model.perceiver, batch["crops"][is_real], thumbnail)
+                noise[is_real] = model.noise_strength(percept.embedding).float()
             fresh = batch["fresh"].view(-1, 1, 1, 1)
             output, seen = (
                 _rounded(torch.where(fresh, planes[:, : x.shape[1]], x)) for x in earlier
             )
-        restored = self.video(planes, output, seen, batch["mask"], batch["level"], batch["noise"])
+        given = planes, output, seen, batch["mask"], batch["level"], noise
+        restored = self.video(*given)
         self.history = torch.stack([_rounded(restored.detach().float()), planes])
 
         twin = batch["twin"] / 255
-        things = F.pixel_unshuffle(batch["things"][:, None], 2)
-        things = torch.cat([things, things.amax(1, keepdim=True).expand(-1, 2, -1, -1)], 1)
+        trusted = 1 - _on_planes(1.0 - batch["trusted"])
+        decoys = _on_planes(batch["decoys"]) * trusted
         floor = _FLOOR * (batch["level"][:, 0] / 0.35).clamp(0.4, 1) ** 2
 
         def error_db(x: Tensor, weights: Tensor | float = 1.0) -> Tensor:
-            squares = ((x - twin).square() * weights)[..., 1:-1, 1:-1]
-            return 10 * (squares.mean((1, 2, 3)) + floor).log10().mean()
+            squares = ((x - twin).square() * weights * trusted)[..., 1:-1, 1:-1]
+            return 10 * (squares.mean((1, 2, 3)) + floor).log10()
 
         # Losing a thing's contrast counts from the first level, which a square would forgive.
         darker, tinted = (twin - restored).split(LUMA_PLANES, 1)
-        lost = torch.cat([darker.clamp(min=0), 2 * tinted.abs()], 1) * things
-        dimmed = (lost.sum((1, 2, 3)) / (things[:, :LUMA_PLANES].sum((1, 2, 3)) + 15)).mean()
-        loss = error_db(restored, 1 + _THING_WEIGHT * things) / 4 + _DIMMING_WEIGHT * dimmed
-        figures = {"gain_db": error_db(planes) - error_db(restored.detach()), "things": dimmed}
+        lost = torch.cat([darker.clamp(min=0), 2 * tinted.abs()], 1) * decoys
+        dimmed = (lost.sum((1, 2, 3)) / (decoys[:, :LUMA_PLANES].sum((1, 2, 3)) + 15)).mean()
+        errors_db = error_db(restored, 1 + _DECOY_WEIGHT * decoys)
+        loss = (errors_db * torch.where(is_real, _REAL_WEIGHT, 1)).mean() / 4
+        loss = loss + _DIMMING_WEIGHT * dimmed
+        if self.start and (drawn := ~is_real).any():
+            drift = (restored[drawn] - self.start(*(x[drawn] for x in given))).square()
+            drift = (drift * (1 + _ANCHORED_DECOY_WEIGHT * decoys[drawn])).mean((1, 2, 3))
+            loss = loss + self.anchor * (drift / floor[drawn]).log1p().sum() / len(drawn)
+        gain_db = (error_db(planes) - error_db(restored.detach())).mean()
+        figures = {"gain_db": gain_db, "decoys": dimmed}
         picture = torch.cat(
             [F.pixel_shuffle(x[:, :LUMA_PLANES], 2) for x in (planes, self.history[0], twin)], 3
         )
@@ -220,7 +294,7 @@ class VideoObjective(Objective):
 
     def _sharpened(self, batch: Batch) -> Tensor:
         frames, blurred = from_frames(batch["frame"]), batch["mask"][:, _BLUR] > 0
-        restorer, spectrum = self.frozen
+        restorer, spectrum = self.frozen[0].restorer, self.frozen[0].perceiver.spectrum
         if spectrum and blurred.any():
             crops = batch["crops"][blurred]
             measured = spectrum(from_frames(crops.flatten(0, 1)).unflatten(0, crops.shape[:2]))

@@ -10,10 +10,13 @@ from damenet.mdur.clips import ClipWeather
 from damenet.mdur.tasks import Task, task_mask
 from damenet.train.data.batches import Batch, Sample
 from damenet.train.data.flights import FlightBatches
+from damenet.train.data.shots import FALLING
 from damenet.train.models.damenet import DameNet
 from damenet.train.models.edge.watcher import WATCHED
 from damenet.train.models.tensors import from_frames
 from damenet.train.stages.objective import Objective, Outcome
+
+_REAL_SHARE = 0.25
 
 
 class WatcherBatches(FlightBatches):
@@ -37,6 +40,12 @@ class WatcherBatches(FlightBatches):
             if rng.random() < 0.4:
                 frames = h264_clip(frames, int(rng.integers(18, 33)))
             changes.append(views.changes(frames[1], frames[0], size, 2))
+        if self.speckled.items and rng.random() < _REAL_SHARE:
+            reel = self.speckled.draw(position, rng)
+            first, is_wet = rng.integers(len(reel.frames) - 1), bool(FALLING & set(reel.shot.task))
+            window = views.random_window(reel.frames[0].shape, (3 * size, 4 * size), rng, 8)
+            earlier, frame = (each[window] for each in reel.frames[first : first + 2])
+            changes[is_wet], tasks[is_wet] = views.changes(frame, earlier, size, 2), reel.shot.task
         labels = [task_mask(task)[: len(WATCHED)] for task in tasks]
         return {"changes": np.array(changes), "label": np.array(labels)}
 

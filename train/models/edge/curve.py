@@ -5,6 +5,8 @@ histogram, are part of the curve and of its training. Each is monotone, so the c
 `damenet.core.curve` has the table's layout.
 """
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -16,7 +18,7 @@ from damenet.train.models.layers import zeroed
 from damenet.train.models.tensors import luma, per_channel, spatial_mean
 from damenet.train.models.tokens import Condition
 
-_BOUNDS = {
+BOUNDS = {
     "steepest": 12.0,  # from black: any more shows the camera's blocks, not the scene
     "shoulder": 0.36,  # of the range is kept for what is brighter, by the root of its share
     "toe": 0.2,  # and for what is darker
@@ -29,9 +31,19 @@ _BOUNDS = {
     "dark_colour": 0.1,  # below this luma, colour is mostly noise and gets less gain
     "tint": 0.022,
 }
+DEPTH = 1.5
+"""The logarithm of the last row's contrast, against the middle one's."""
 _SOFTNESS = 0.02
 _BENDS = 6
 _FROM_CHROMA = [[0, -0.714, 1.402], [1.772, -0.344, 0]]  # Cr and Cb, to BGR
+
+
+class Reading(NamedTuple):
+    """What `LightReader.read` makes of a frame."""
+
+    scene: Tensor
+    overall: Tensor
+    maps: Tensor
 
 
 def _at_least(x: Tensor, bound: Tensor) -> Tensor:
@@ -50,7 +62,7 @@ class TableEstimator(LightReader):
     def __init__(self, thumbnail_size: int) -> None:
         super().__init__(thumbnail_size)
         self.shape = zeroed(nn.Linear(SCENE_WIDTH, 6 + _BENDS))
-        self.register_buffer("bounds", torch.tensor(list(_BOUNDS.values())))
+        self.register_buffer("bounds", torch.tensor(list(BOUNDS.values())))
         roots = torch.linspace(0, 1, TABLE_SHAPE[2])
         self.register_buffer("lumas", roots.square().view(1, 1, 1, -1), persistent=False)
         rows = torch.linspace(-1, 1, TABLE_SHAPE[1]).view(1, 1, -1, 1)
@@ -59,20 +71,29 @@ class TableEstimator(LightReader):
         self.register_buffer("bumps", (1 - distance).clamp(min=0), persistent=False)
 
     def forward(self, thumbnail: Tensor, condition: Condition) -> Tensor:
-        scene, overall, maps, switch = self.read(thumbnail, condition.mask)
+        *facts, switch = self.read(thumbnail, condition.mask)
         with torch.autocast(thumbnail.device.type, enabled=False):  # bfloat16 would band the table
-            shape = 0.2 * per_channel(self.shape(scene.float()))
-            return self._tone(thumbnail.float(), overall.float(), maps.float(), shape, switch)
+            scene, overall, maps = (each.float() for each in facts)
+            return self._tone(thumbnail.float(), Reading(scene, overall, maps), switch)
 
-    def _tone(
-        self, thumbnail: Tensor, overall: Tensor, maps: Tensor, shape: Tensor, switch: Tensor
-    ) -> Tensor:
-        bound = dict(zip(_BOUNDS, self.bounds.split(1), strict=True))
-        evidence, tilt, colour_gain, by_slope = shape[:, :4].split(1, 1)
+    def _proposed(
+        self, thumbnail: Tensor, picked: Tensor, reading: Reading, shape: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The map, and for each of its values the curve and the logarithm of its contrast."""
+        thickness = 0.5 + 0.5 * (reading.maps[:, :1] / 1.5).tanh()
+        return thickness, *self._wanted(picked, reading.overall, shape, DEPTH)
+
+    def _black_tint(self, thumbnail: Tensor, picked: Tensor, reading: Reading) -> Tensor | float:
+        """The Cr and Cb that the gain on colour leaves as they are."""
+        return 0.0
+
+    def _tone(self, thumbnail: Tensor, reading: Reading, switch: Tensor) -> Tensor:
+        bound = dict(zip(BOUNDS, self.bounds.split(1), strict=True))
+        shape = 0.2 * per_channel(self.shape(reading.scene))
+        evidence, _, colour_gain, by_slope = shape[:, :4].split(1, 1)
         evidence = switch * (3 + 4 * evidence).sigmoid()
         picked = luma(thumbnail[:, :, 1::3, 1::3])
-        thickness = 0.5 + 0.5 * (maps[:, :1] / 1.5).tanh()
-        wanted, stretch = self._wanted(picked, overall, tilt, shape[:, 6:])
+        thickness, wanted, stretch = self._proposed(thumbnail, picked, reading, shape)
         lit = self._out_of_gloom(self._bounded(wanted, picked, bound), picked, thickness, bound)
 
         # Colour follows the lift and the contrast, so a scene keeps its saturation.
@@ -85,20 +106,22 @@ class TableEstimator(LightReader):
         # A veil's own colour goes as far as the veil does.
         unveiled = ((self.lumas - lit) / 0.15).clamp(0, 1)
         offsets = bound["tint"] * (3 * shape[:, 4:6]).tanh() * unveiled
+        offsets = offsets - self._black_tint(thumbnail, picked, reading) * (gain - 1)
         tables = [self.lumas + evidence * (lit - self.lumas), 1 + evidence * (gain - 1)]
         whole = F.interpolate(thickness, TABLE_SHAPE[1:], mode="bilinear")
         return torch.cat([*tables, evidence * offsets, whole], 1)
 
     def _wanted(
-        self, picked: Tensor, overall: Tensor, tilt: Tensor, bends: Tensor
+        self, picked: Tensor, overall: Tensor, shape: Tensor, depth: Tensor | float
     ) -> tuple[Tensor, Tensor]:
         """The inverse of haze and exposure for each row, and the logarithm of its contrast."""
         brightness, contrast, curvature, airlight = overall[:, :4].split(1, 1)
+        tilt, bends = shape[:, 1:2], shape[:, 6:]
         exponent = bounded(0.5 * curvature, 0.8)
         powers = ((self.lumas + BLACK).log() * exponent).exp()
         grey = per_channel(spatial_mean(((picked + BLACK).log() * exponent).exp()))
         level = per_channel(spatial_mean(picked)) + BLACK
-        stretch, thickness = bounded(contrast, 2.5), (1.5 * self.rows).exp()
+        stretch, thickness = bounded(contrast, 2.5), (depth * self.rows).exp()
         # Thicker haze pulls towards the airlight, so the rows pivot on that.
         veil = grey * (1 + 0.3 * bounded(airlight, 3.0))
         scale = bounded(brightness + 2 * tilt * self.rows, 4.0) * level / grey
@@ -129,7 +152,7 @@ class TableEstimator(LightReader):
     ) -> Tensor:
         """A camera exposes fog like any other scene, so taking the fog off must not dim it much."""
         rows = F.interpolate(thickness, picked.shape[2:], mode="bilinear")
-        after = _looked_up(lit, picked, rows)
+        after = looked_up(lit, picked, rows)
         least = (bound["dimmest_ratio"] * spatial_mean(picked)).minimum(bound["dimmest"])
         lift = (least - spatial_mean(after)) / (spatial_mean(_room(after)) + 0.01)
         return lit + per_channel(lift.clamp(0, 0.9)) * _room(lit)
@@ -139,7 +162,7 @@ def _room(lit: Tensor) -> Tensor:
     return lit * (TOP - lit).clamp(min=0)
 
 
-def _looked_up(tables: Tensor, lumas: Tensor, rows: Tensor) -> Tensor:
+def looked_up(tables: Tensor, lumas: Tensor, rows: Tensor) -> Tensor:
     places = torch.cat([lumas.clamp(0, 1).sqrt(), rows], 1).permute(0, 2, 3, 1)
     return F.grid_sample(tables, 2 * places - 1, padding_mode="border", align_corners=True)
 
@@ -157,8 +180,9 @@ def apply_table(x: Tensor, tone: Tensor, window: Tensor | None = None) -> Tensor
         grey = 0.114 * blue + 0.587 * green + 0.299 * red
         offsets = tone[:, 2:MAP_PLANE].permute(0, 2, 3, 1) @ tone.new_tensor(_FROM_CHROMA)
         tables = torch.cat([tone[:, :2], offsets.permute(0, 3, 1, 2)], 1)
-        lit, gain, offset = _looked_up(tables, grey, rows).split([1, 1, 3], 1)
+        lit, gain, offset = looked_up(tables, grey, rows).split([1, 1, 3], 1)
         highest = blue.maximum(green).maximum(red)
-        room = (highest.clamp(min=TOP) - lit).clamp(min=0)
-        gain = gain.minimum((room + 1 / 255) / (highest - grey + 1 / 255))
+        used, top = highest - grey + 1 / 255, highest.clamp(min=TOP)
+        lit = lit.minimum((lit * top / (lit + gain * used).clamp(min=TOP)).maximum(grey))
+        gain = gain.minimum(((top - lit).clamp(min=0) + 1 / 255) / used)
         return lit + gain * (x - grey) + offset

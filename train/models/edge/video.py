@@ -83,11 +83,14 @@ class VideoCDMM(nn.Module):
         self.down = rectified(fine, width, 2, 2)
         self.gain = zeroed(nn.Linear(tokens, width))
         self.near = rectified(width, width)
-        self.far = nn.Sequential(rectified(width, width, 2, 2), rectified(width, width))
-        self.to_block = Resample(width, width, 2)
-        layout = {"stage_widths": (width,) * 5, "stage_windows": (2,) * 5, "token_width": tokens}
-        self.block = Block(restorer.model_copy(update=layout), 0, False, ablations)
-        self.from_block, self.from_far = Resample(width, width, 0.5), Resample(width, width, 0.5)
+        self.block = None
+        if config.attention:
+            self.far = nn.Sequential(rectified(width, width, 2, 2), rectified(width, width))
+            self.to_block = Resample(width, width, 2)
+            sizes = {"stage_widths": (width,) * 5, "stage_windows": (2,) * 5, "token_width": tokens}
+            self.block = Block(restorer.model_copy(update=sizes), 0, False, ablations)
+            self.from_block = Resample(width, width, 0.5)
+            self.from_far = Resample(width, width, 0.5)
         self.experts = SpatialExperts(width, config.expert_width, tokens)
         self.up = nn.Conv2d(width, 4 * fine, 1)
         self.skip_gain = zeroed(nn.Linear(tokens, fine))
@@ -129,10 +132,11 @@ class VideoCDMM(nn.Module):
         x = torch.cat([planes, earlier_output, earlier_input], 1)
         x = x.contiguous(memory_format=torch.channels_last)
         fine = self.stem((x - per_channel(centre)) * per_channel(gain / white))
-        near = self.near(self.down(fine) * (1 + per_channel(self.gain(g[:, 0]))))
-        far = self.far(near)
-        far = far + self.from_block(self.block(self.to_block(far), g[:, 2], mask))
-        x = near + self.from_far(far)
+        x = self.near(self.down(fine) * (1 + per_channel(self.gain(g[:, 0]))))
+        if self.block:
+            far = self.far(x)
+            far = far + self.from_block(self.block(self.to_block(far), g[:, 2], mask))
+            x = x + self.from_far(far)
         x = x + self.experts(x, g[:, 3], mask)
         skip = fine * (1 + per_channel(self.skip_gain(g[:, 4])))
         shares, residual = self.head(F.relu(F.pixel_shuffle(self.up(x), 2) + skip)).split(
@@ -140,29 +144,3 @@ class VideoCDMM(nn.Module):
         )
         remembered = (3 * shares - 1).sigmoid() * (earlier_output - planes)
         return remembered + residual * per_channel(white * 0.05 / gain)
-
-
-def moved(last_output: Tensor, last_input: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
-    """`core.motion.moved`, for float planes and a `flow` of (B, H/4, W/4, 2)."""
-    flow = flow.permute(0, 3, 1, 2)
-    output, seen = (F.pixel_shuffle(x[:, :LUMA_PLANES], 2) for x in (last_output, last_input))
-    chroma = last_output[:, LUMA_PLANES:]
-    fine = _places(F.interpolate(flow, scale_factor=4.0, mode="bilinear"))
-    coarse = _places(F.interpolate(flow * 0.5, scale_factor=2.0, mode="bilinear"))
-
-    def sampled(x: Tensor, places: Tensor, mode: str) -> Tensor:
-        return F.grid_sample(x, places, mode, "border", align_corners=False)
-
-    output = F.pixel_unshuffle(sampled(output, fine, "bicubic"), 2)
-    return (
-        torch.cat([output, sampled(chroma, coarse, "bilinear")], 1),
-        F.pixel_unshuffle(sampled(seen, fine, "bilinear"), 2),
-    )
-
-
-def _places(flow: Tensor) -> Tensor:
-    """(B, H, W, 2) from -1 to 1. These need FP32: in FP16 they are a third of a pixel off."""
-    height, width = flow.shape[2:]
-    across = flow[:, 0] + torch.arange(width, device=flow.device)
-    down = flow[:, 1] + torch.arange(height, device=flow.device)[:, None]
-    return torch.stack([(2 * across + 1) / width - 1, (2 * down + 1) / height - 1], 3)
