@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from damenet.configs.controls import only
 from damenet.core.frames import Frame
 from damenet.errors import DamenetError
 from damenet.mdur.clips import benchmark_clip
-from damenet.mdur.tasks import FACTORS, Task
+from damenet.mdur.tasks import Task
 from damenet.runtime.backends.base import Backend
 from damenet.runtime.restorer import Restorer, Result
 
-_FPS = 30
 _SWAY_PX = 12
 _SWAY_FRAMES = 48
 
@@ -48,10 +48,8 @@ def degraded(clip: Sequence[Frame], task: Task) -> list[Frame]:
 def played(backend: Backend, tier: str, clip: Sequence[Frame], task: Task) -> Iterator[Result]:
     """Each frame's result, with exactly the task's factors switched on."""
     with Restorer(backend=backend, tier=tier) as restorer:
-        restorer.factors = {factor: "on" if factor in task else "off" for factor in FACTORS}
-        session = restorer.session(live=False)
-        for index, frame in enumerate(clip):
-            result = session.step(frame, index / _FPS)
+        restorer.factors = only(task)
+        for result in restorer.stream(clip, live=False):
             if result.fault:
                 raise DamenetError(f"{backend.name} fails in the {tier} tier: {result.fault}")
             yield result

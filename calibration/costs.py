@@ -4,13 +4,17 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from damenet.bundle.tensors import side_at
 from damenet.calibration.editing import with_nodes
 
 _VIEWS = {"Constant", "Flatten", "Identity", "Reshape", "Shape", "Squeeze", "Unsqueeze"}
 _QDQ = {"QuantizeLinear", "DequantizeLinear"}
+_MOST_SIDES = 8  # a larger tensor is no shape
 
 
 @dataclass(frozen=True)
@@ -51,16 +55,39 @@ def graph_costs(graph: Path | onnx.ModelProto, size_hw: tuple[int, int]) -> Grap
 
 
 def _tensors(model: onnx.ModelProto, size_hw: tuple[int, int]) -> dict[str, tuple[list[int], int]]:
-    """Each tensor's shape and element type."""
-    del model.graph.value_info[:]
-    for value in (*model.graph.input, *model.graph.output):
+    """Each tensor's shape and element type. ONNX's own inference cannot do all sums with sides."""
+    opset, types = model.opset_import[0].version, {}
+    for value in model.graph.input:
         for side in value.type.tensor_type.shape.dim:
             if side.dim_param:
                 side.dim_value = side_at(side.dim_param, size_hw)
-    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    tensors = {tensor.name: (list(tensor.dims), tensor.data_type) for tensor in graph.initializer}
-    for value in (*graph.input, *graph.value_info, *graph.output):
-        kind = value.type.tensor_type
-        assert all(side.HasField("dim_value") for side in kind.shape.dim), value.name
-        tensors[value.name] = [side.dim_value for side in kind.shape.dim], kind.elem_type
-    return tensors
+        types[value.name] = value.type
+    known = {}
+
+    def note(tensor: onnx.TensorProto) -> None:
+        types[tensor.name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+        if math.prod(tensor.dims) <= _MOST_SIDES:
+            known[tensor.name] = tensor
+
+    for weight in model.graph.initializer:
+        note(weight)
+    for node in model.graph.node:
+        names = list(filter(None, node.input))
+        if node.op_type == "Shape":
+            feed = {names[0]: np.broadcast_to(0, _sides(types[names[0]]))}
+        elif known.keys() >= set(names):
+            feed = {name: numpy_helper.to_array(known[name]) for name in names}
+        else:
+            schema = onnx.defs.get_schema(node.op_type, opset)
+            given = {name: types[name] for name in names} | {"": onnx.TypeProto()}
+            types |= onnx.shape_inference.infer_node_outputs(schema, node, given, known)
+            continue
+        results = ReferenceEvaluator(node, opsets={"": opset}).run(None, feed)
+        for name, result in zip(node.output, results, strict=True):
+            note(numpy_helper.from_array(np.asarray(result), name))
+    return {name: (_sides(kind), kind.tensor_type.elem_type) for name, kind in types.items()}
+
+
+def _sides(kind: onnx.TypeProto) -> list[int]:
+    assert all(side.HasField("dim_value") for side in kind.tensor_type.shape.dim)
+    return [side.dim_value for side in kind.tensor_type.shape.dim]

@@ -1,5 +1,6 @@
 """Find the picture's path through an ONNX model, and rebuild one around changed nodes."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import onnx
 from numpy.typing import NDArray
 
 from damenet.bundle.tensors import Specs, role_of
+
+_SHUFFLE_STEP = re.compile(r"(.*DepthToSpace[_\d]*)\.\d")
 
 
 def with_nodes(
@@ -24,6 +27,22 @@ def with_nodes(
     return onnx.helper.make_model(
         rebuilt, opset_imports=model.opset_import, ir_version=model.ir_version
     )
+
+
+def with_plain_shuffles(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With one DepthToSpace for each that export spells out in steps, for ONNX Runtime's sake."""
+    nodes, shuffles = [], dict[str, onnx.NodeProto]()
+    for node in model.graph.node:
+        if not (step := _SHUFFLE_STEP.fullmatch(node.name)):
+            nodes.append(node)
+        elif step[1] in shuffles:
+            shuffles[step[1]].output[0] = node.output[0]
+        else:
+            shuffles[step[1]] = onnx.helper.make_node(
+                "DepthToSpace", node.input[:1], node.output, step[1], blocksize=2, mode="CRD"
+            )
+            nodes.append(shuffles[step[1]])
+    return with_nodes(model, nodes)
 
 
 def constant(model: onnx.ModelProto, name: str, values: NDArray[Any]) -> str:

@@ -23,6 +23,7 @@ _SCENES = 48
 _PER_TASK = 3
 _NATURAL_PER_FACTOR = 4
 _CLIP_FRAMES = 8
+_LAMPS, _LAMP_PX = 6, 5
 _CLIP_TASKS: tuple[Task, ...] = (
     ("noise",),
     ("rain",),
@@ -83,7 +84,23 @@ def pick_frames(source: Path, model: Model) -> CalibrationSet:
     for index, task in enumerate(_CLIP_TASKS if "video" in model.tiers else ()):
         flight = swaying(scenes[index * len(scenes) // len(_CLIP_TASKS)], _CLIP_FRAMES)
         clips.append(Clip(degraded(flight, task), flight[-1], task))
+    if clips:
+        clips += [_grainy(scenes[-1], 1.5, rng), _grainy(_at_night(scenes[0], rng), 3, rng)]
     return CalibrationSet(labelled, natural, clips)
+
+
+def _grainy(scene: Frame, levels: float, rng: np.random.Generator) -> Clip:
+    """The video network magnifies faint grain, and a night. Its ranges must hold that too."""
+    flight = swaying(scene, _CLIP_FRAMES)
+    frames = np.array(flight) + rng.normal(0, levels, (len(flight), *scene.shape))
+    return Clip(list(frames.round().clip(0, 255).astype(np.uint8)), flight[-1], ("noise",))
+
+
+def _at_night(scene: Frame, rng: np.random.Generator) -> Frame:
+    night = scene // 8
+    for row, column in rng.integers(scene.shape[:2], size=(_LAMPS, 2)):
+        night[row : row + _LAMP_PX, column : column + _LAMP_PX] = 255
+    return night
 
 
 def probes() -> list[Sample]:

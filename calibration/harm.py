@@ -1,6 +1,5 @@
 """What quantising a set of layers costs, measured on the calibration frames."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,16 +10,13 @@ import onnx
 
 from damenet.bundle.manifest import Manifest, Network
 from damenet.calibration.frames import Sample, probes
-from damenet.calibration.qdq import Layers, insert_qdq
 from damenet.calibration.trial import TrialBackend
 from damenet.core.frames import Floats, Frame
 from damenet.mdur.metrics import psnr
 from damenet.mdur.tasks import FACTORS, Task, task_mask
 from damenet.runtime.model import Model
 
-log = logging.getLogger(__name__)
-
-_WORST_TASK_RATIO = 7 / 3  # one task may lose 0.7 dB where the mean may lose 0.3
+_WORST_TASK_RATIO = 5 / 3  # one task may lose 0.5 dB where the mean may lose 0.3
 _PROBE_LEVELS = 1.0
 _GLARE_WEIGHT = 0.3  # in the ranking, for each level of tint
 
@@ -37,25 +33,24 @@ class Masters:
     def exact(self) -> Model:
         return Model(self.backend)
 
-    def quantised(self, network: Network, layers: Layers) -> Model:
-        """A model in which this one network has these layers in INT8."""
-        return Model(self.backend.replacing({network: insert_qdq(self.graphs[network], layers)}))
+    def replacing(self, network: Network, graph: onnx.ModelProto) -> Model:
+        return Model(self.backend.replacing({network: graph}))
 
 
 class PerceiverHarm:
     def __init__(self, masters: Masters, samples: list[Sample]) -> None:
         self.masters, self.samples = masters, samples
-        self.exact = self._scores({})
+        self.exact = self._scores(masters.graphs["perceiver"])
         self.unquantised = masters.exact()
         self.exact_colours = self._probe_colours(self.unquantised)
 
-    def drift(self, layers: Layers) -> float:
+    def drift(self, graph: onnx.ModelProto) -> float:
         """How far a frame's eight scores move in all: about the share of masks that may change."""
-        return float(np.abs(self._scores(layers) - self.exact).sum(1).mean())
+        return float(np.abs(self._scores(graph) - self.exact).sum(1).mean())
 
-    def probe_shift_levels(self, layers: Layers) -> float:
+    def probe_shift_levels(self, graph: onnx.ModelProto) -> float:
         """The colour shift on the probes that the embedding's error alone causes."""
-        colours = self._probe_colours(self.masters.quantised("perceiver", layers))
+        colours = self._probe_colours(self.masters.replacing("perceiver", graph))
         return float(np.abs(colours - self.exact_colours).max())
 
     def _probe_colours(self, perceiver: Model) -> Floats:
@@ -66,8 +61,8 @@ class PerceiverHarm:
         )
         return np.array([frame.mean((0, 1)) for frame in frames])
 
-    def _scores(self, layers: Layers) -> Floats:
-        model = self.masters.quantised("perceiver", layers)
+    def _scores(self, graph: onnx.ModelProto) -> Floats:
+        model = self.masters.replacing("perceiver", graph)
         return np.array([model.perceive(sample.frame).scores for sample in self.samples])
 
 
@@ -89,11 +84,11 @@ class Loss:
 class RestorerHarm:
     """Measured behind the perceiver as it was quantised, whose embedding has its own error."""
 
-    def __init__(self, masters: Masters, samples: list[Sample], perceiver: Layers) -> None:
+    def __init__(self, masters: Masters, samples: list[Sample], perceiver: onnx.ModelProto) -> None:
         self.masters = masters
         self.degraded = [sample for sample in samples if sample.task]
         self.samples = self.degraded + probes()
-        exact, quantised = masters.exact(), masters.quantised("perceiver", perceiver)
+        exact, quantised = masters.exact(), masters.replacing("perceiver", perceiver)
         self.exact = [
             exact.restore(s.frame, exact.perceive(s.frame), task_mask(s.task), "photo")
             for s in self.samples
@@ -104,30 +99,19 @@ class RestorerHarm:
         self.perceptions = [quantised.perceive(sample.frame) for sample in self.samples]
         # The single factors come first. They give the best pictures, where rounding shows most.
         self.quick = [*range(min(len(FACTORS), len(self.degraded))), -1]
-        self.unrounded = self._restored({}, self.quick)
-        self.losses: dict[frozenset[str], Loss] = {}
+        self.unrounded = self._restored(masters.graphs["restorer"], self.quick)
 
-    def added_error(self, layers: Layers) -> float:
+    def added_error(self, graph: onnx.ModelProto) -> float:
         """A quick figure for ranking: rounding's squared error, relative to the model's own."""
-        *frames, glare = self._restored(layers, self.quick)
+        *frames, glare = self._restored(graph, self.quick)
         pairs = zip(frames, self.unrounded, strict=False)
         error = sum(10 ** ((self.exact_db[i] - psnr(*pair)) / 10) for i, pair in enumerate(pairs))
         # Over a clipped sky every pixel rounds the same way, so the error adds up to a tint.
         shift = np.abs(glare.mean((0, 1)) - self.unrounded[-1].mean((0, 1))).max()
         return error + _GLARE_WEIGHT * float(shift)
 
-    def loss(self, layers: Layers) -> Loss:
-        key = frozenset(layers)
-        if key not in self.losses:
-            loss = self.losses[key] = self._measure(
-                self._restored(layers, range(len(self.samples)))
-            )
-            log.info(
-                "%d layers in INT8 lose %.2f dB on average and %.2f dB on the worst task, and "
-                "shift colour by %.2f levels",
-                *(len(layers), loss.mean_loss_db, loss.worst_task_loss_db, loss.probe_shift_levels),
-            )
-        return self.losses[key]
+    def loss(self, graph: onnx.ModelProto) -> Loss:
+        return self._measure(self._restored(graph, range(len(self.samples))))
 
     def _measure(self, frames: list[Frame]) -> Loss:
         losses: dict[Task, list[float]] = defaultdict(list)
@@ -139,8 +123,8 @@ class RestorerHarm:
         banding = max(tallest_step(frames[i]) - tallest_step(self.exact[i]) for i in probed)
         return Loss(float(np.mean(by_task)), max(by_task), float(np.abs(shifts).max()), banding)
 
-    def _restored(self, layers: Layers, which: Sequence[int]) -> list[Frame]:
-        model = self.masters.quantised("restorer", layers)
+    def _restored(self, graph: onnx.ModelProto, which: Sequence[int]) -> list[Frame]:
+        model = self.masters.replacing("restorer", graph)
         return [
             model.restore(
                 self.samples[i].frame, self.perceptions[i], task_mask(self.samples[i].task), "photo"

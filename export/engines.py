@@ -37,10 +37,9 @@ def build_engines(bundle: Path, size_hw: tuple[int, int]) -> tuple[EngineRecord,
     padded_hw = manifest.size.fixed_hw or manifest.size.padded(size_hw)
     cache = bundle / TIMING_CACHE_NAME if gpu else None
     plans: dict[Network, bytes] = {}
-    for network, files in manifest.graphs.items():
+    for network, files in manifest.all_graphs.items():
         graph = verified_path(bundle, files.graph)
-        shapes: dict[str, tuple[int, ...]] = {"frame": (1, *padded_hw, 3)}
-        shapes |= {name: spec.shape_at(padded_hw) for name, spec in files.inputs.items()}
+        shapes = {name: spec.shape_at(padded_hw) for name, spec in files.inputs.items()}
         _log.info("building the %s's engine with TensorRT %s", network, trt.__version__)
         plans[network] = _build(trt, graph, shapes, cache)
 
@@ -52,7 +51,7 @@ def build_engines(bundle: Path, size_hw: tuple[int, int]) -> tuple[EngineRecord,
             network=network,
             file=path.name,
             sha256=describe_file(path).sha256,
-            graph_sha256=manifest.graphs[network].graph.sha256,
+            graph_sha256=manifest.all_graphs[network].graph.sha256,
             precision=manifest.precision,
             size_hw=None if network in ("perceiver", "condition") else padded_hw,
             tensorrt=trt.__version__,
@@ -67,7 +66,7 @@ def build_engines(bundle: Path, size_hw: tuple[int, int]) -> tuple[EngineRecord,
 def _toolchain() -> tuple[Any, str | None]:
     """The TensorRT module to build with, and the GPU that it builds for."""
     try:
-        return nvidia.import_tensorrt(), nvidia.describe_gpu(nvidia.import_cuda())
+        return nvidia.import_tensorrt(), nvidia.import_cuda().gpu
     except DamenetError as error:
         level = logging.WARNING if nvidia.is_jetson() else logging.INFO
         _log.log(level, "no engines to run on this machine, because %s", error)

@@ -1,8 +1,9 @@
 """From an FP32 master to FP16, for a strongly typed network. Inputs and outputs keep their types.
 
 Only what is computed from the picture's own pixels becomes FP16. The condition graph works on tiny
-tensors, so FP32 is free there, and an error in it would tint the frame. Places stay FP32 too, with
-all that leads up to them: FP16 cannot hold an index, and is a third of a pixel off at 720p.
+tensors, so FP32 is free there, and an error in it would tint the frame. Places in a table stay FP32
+too, with all that leads up to them, since FP16 cannot hold an index. So does `health`: a sum over
+a frame may pass FP16's largest number.
 """
 
 import numpy as np
@@ -16,7 +17,13 @@ _HALF_MAX = float(np.finfo(np.float16).max)
 
 
 def to_half(master: onnx.ModelProto, inputs: Specs | None = None) -> onnx.ModelProto:
-    """`inputs` is the manifest's description of them."""
+    """`inputs` is the manifest's description of them.
+
+    A graph with a `GridSample` stays FP32. That needs FP32 places, and some TensorRT releases get
+    it wrong inside an FP16 engine.
+    """
+    if any(node.op_type == "GridSample" for node in master.graph.node):
+        return with_nodes(master, master.graph.node)
     model = onnx.shape_inference.infer_shapes(master)
     graph = model.graph
     weights = {w.name: w for w in graph.initializer if w.data_type == TensorProto.FLOAT}
@@ -28,12 +35,7 @@ def to_half(master: onnx.ModelProto, inputs: Specs | None = None) -> onnx.ModelP
     # Packed vectors are cast once, before they are taken apart.
     packed = (value.name for value in graph.input if value.name.endswith(VECTORS))
     from_picture = picture_tensors(model, inputs) | computed_from(model, packed)
-    places = [
-        n.output[0] for n in graph.node if n.op_type == "GridSample" and n.input[0] in from_picture
-    ]
-    places += [node.input[1] for node in graph.node if node.op_type == "GatherElements"]
-    places += [n.output[0] for n in graph.node if n.op_type == "Round" and n.input[0] in places]
-    exact = needed_for(model, places)
+    exact = needed_for(model, (n.input[1] for n in graph.node if n.op_type == "GatherElements"))
     halves: set[str] = set()
     nodes = []
 
@@ -66,4 +68,20 @@ def to_half(master: onnx.ModelProto, inputs: Specs | None = None) -> onnx.ModelP
                 nodes.append(
                     helper.make_node("Cast", [half_of(name)], [name], name, to=TensorProto.FLOAT)
                 )
+    return health_in_fp32(with_nodes(model, nodes))
+
+
+def health_in_fp32(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The same graph, with a cast to FP32 where the way to `health` leaves the picture's."""
+    others = (output.name for output in model.graph.output if output.name != "health")
+    own = needed_for(model, ["health"]) - needed_for(model, others)
+    nodes = []
+    for node in model.graph.node:
+        if node.op_type == "ReduceMean" and node.output[0] in own and node.input[0] not in own:
+            wide = f"{node.output[0]}.fp32"
+            nodes.append(
+                helper.make_node("Cast", node.input[:1], [wide], wide, to=TensorProto.FLOAT)
+            )
+            node.input[0] = wide
+        nodes.append(node)
     return with_nodes(model, nodes)

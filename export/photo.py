@@ -22,9 +22,7 @@ _RESIDUALS = 12  # three colours for each pixel of a 2x2 cell
 
 
 def suits(restorer: CDMM, config: TrainConfig) -> bool:
-    return bool(
-        config.restorer.curve == "table" and restorer.filter and restorer.backbone.stride == 2
-    )
+    return bool(config.restorer.has_table and restorer.filter and restorer.backbone.stride == 2)
 
 
 class ParedRestorer(nn.Module):
@@ -47,8 +45,8 @@ class ParedRestorer(nn.Module):
         """Restored levels, with half a level added so that a cast rounds them."""
         vectors, backbone = self.tokens(condition), self.backbone
         base = gathered(levels, tone, window, added=-_MIDDLE)
-        mean = base.flatten(2).mean(1).reshape(1, 1, base.shape[2], base.shape[3])
-        grey = F.pad(mean / 255 + MID_GREY, [RADIUS] * 4, "reflect")
+        blue, green, red = base.split(1, 1)  # ONNX Runtime is slow to reduce so short an axis
+        grey = F.pad((blue + green + red) / (3 * 255) + MID_GREY, [RADIUS] * 4, "reflect")
         detail = 255 * self.filter(grey, condition.spectrum, condition.mask)
         x = backbone.stem(torch.cat([base, levels - _MIDDLE, detail], 1), vectors[:, 0])
         features = backbone.body(x, vectors, condition.mask)

@@ -3,8 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from damenet.bundle.manifest import Manifest, Precision, load_manifest
+import onnx
+
+from damenet.bundle.manifest import Manifest, Precision, describe_file, load_manifest
 from damenet.export.engines import build_engines
+from damenet.export.half import health_in_fp32
+from damenet.export.memory import release_memory
 from damenet.export.precision import LOSS_BUDGET_DB, convert_bundle
 from damenet.export.staging import staged_bundle
 from damenet.weights import SHIPPED_BUNDLE
@@ -19,6 +23,7 @@ def export_bundle(
     size_hw: tuple[int, int] = (720, 1280),
     calibration: Path | None = None,
     budget_db: float = LOSS_BUDGET_DB,
+    accept_lost_targets: bool = False,
 ) -> Manifest:
     """Export a `checkpoint`, the bundle `model`, or else the shipped one.
 
@@ -32,9 +37,26 @@ def export_bundle(
             from damenet.export.bundle import export_checkpoint  # loads PyTorch
             from damenet.train.checkpoint import load_checkpoint
 
-            export_checkpoint(load_checkpoint(checkpoint), staging, size_hw)
+            loaded = load_checkpoint(checkpoint)
+            if loaded.verdict and not accept_lost_targets:
+                loaded.verdict.require_targets(checkpoint)
+            export_checkpoint(loaded, staging, size_hw)
+            del loaded
+            release_memory()
             source = staging
-        convert_bundle(source, staging, precision, calibration, budget_db)
+        _mend_health(convert_bundle(source, staging, precision, calibration, budget_db), staging)
+        release_memory()
         build_engines(staging, size_hw)
+        release_memory()
         check(staging)
     return load_manifest(output)
+
+
+def _mend_health(manifest: Manifest, folder: Path) -> None:
+    """Graphs that stay in their precision are copied, and older ones take `health` in FP16."""
+    for network, graphs in manifest.graphs.items():
+        if graphs.graph != graphs.master:
+            path = folder / graphs.graph.file
+            onnx.save(health_in_fp32(onnx.load(path)), path)
+            manifest.graphs[network] = graphs.model_copy(update={"graph": describe_file(path)})
+    manifest.save(folder)

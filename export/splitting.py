@@ -22,18 +22,19 @@ Models = dict[Network, onnx.ModelProto]
 def split_condition(whole: Mapping[Network, onnx.ModelProto]) -> Models:
     """`whole` may have a `condition` already, which is then added to."""
     graphs: Models = {}
-    parts = []
+    parts: Models = {}
     for network, model in whole.items():
         if network == "condition":
-            parts.append(model)
+            parts[network] = model
         elif network == "perceiver" or CONDITION_INPUTS.isdisjoint(
             i.name for i in model.graph.input
         ):
             graphs[network] = model
         else:
-            part, graphs[network] = _split(model, network + VECTORS)
-            parts.append(part)
-    return {"perceiver": graphs.pop("perceiver"), "condition": _joined(parts), **graphs}
+            vectors = network.removesuffix("_motion") + VECTORS  # both sharpen by one filter
+            part, graphs[network] = _split(model, vectors)
+            assert parts.setdefault(vectors, part).graph.output == part.graph.output
+    return {"perceiver": graphs.pop("perceiver"), "condition": _joined([*parts.values()]), **graphs}
 
 
 def _split(source: onnx.ModelProto, name: str) -> tuple[onnx.ModelProto, onnx.ModelProto]:

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from damenet.bundle.manifest import MANIFEST_NAME, NETWORKS, load_manifest, set_aside
+from damenet.bundle.manifest import MANIFEST_NAME, NETWORKS, set_aside, stored_manifest
 from damenet.errors import DamenetError
 from damenet.export.engines import TIMING_CACHE_NAME
 
 _EXPORTED = re.compile(
-    r"(perceiver|condition|tone|restorer|sharpen|video|warp)\.((fp32|fp16|int8)\.onnx|engine)"
+    r"(perceiver|condition|tone|restorer|sharpen|video|warp|motion|sharpen_motion|finish)"
+    r"\.((fp32|fp16|int8|integer)\.onnx|engine)"
 )
 
 
@@ -71,8 +72,8 @@ def _carry_over(old: Path, new: Path) -> None:
 def _own_files(bundle: Path) -> set[str]:
     names = {MANIFEST_NAME, TIMING_CACHE_NAME}
     try:
-        manifest = load_manifest(bundle)
+        manifest = stored_manifest(bundle)
     except DamenetError:  # exporting again is the cure for a damaged manifest
         return names | {path.name for path in bundle.iterdir() if _EXPORTED.fullmatch(path.name)}
-    graphs = (file for each in manifest.graphs.values() for file in (each.graph, each.master))
+    graphs = (file for each in manifest.all_graphs.values() for file in each.files)
     return names | {each.file for each in graphs} | {each.file for each in manifest.engines}

@@ -1,7 +1,7 @@
-"""The table curve in fewer full-size passes than training's form takes, on levels from 0 to 255.
+"""The table curve for the photo tier, on levels from 0 to 255, in few full-size passes.
 
-Every sum and scale that can be is folded into the table, which is tiny. A GPU looks the table up
-with `GridSample`. ONNX Runtime is slow at that, so the photo tier, which a CPU runs too, gathers.
+Every sum and scale that can be is folded into the table, which is tiny. It gathers from the table,
+because ONNX Runtime is slow at `GridSample`, and TensorRT gets that wrong inside an FP16 engine.
 """
 
 import torch
@@ -22,28 +22,8 @@ def _mixed(weights: list[list[float]], x: Tensor) -> Tensor:
     return (x.new_tensor(weights) @ x.flatten(2)).reshape(1, len(weights), x.shape[2], x.shape[3])
 
 
-def sampled(x: Tensor, tone: Tensor, window: Tensor, added: float) -> Tensor:
-    """`apply_table` for one picture, with `added` on top."""
-    # With the darkest column in the middle, the root of luma is itself a place in the table.
-    tables = F.pad(tone[:, :MAP_PLANE], (_COLUMNS, 1, 1, 1), "replicate")
-    reach = 2 * (_COLUMNS - 1) / (2 * _COLUMNS + 1)
-    rows = (2 * _map(tone, window) - 1) * (_ROWS - 1) / (_ROWS + 2)
-    grey = _mixed([_LUMA], x)
-    places = [(grey * (reach**2 / 255)).sqrt(), F.interpolate(rows, x.shape[2:], mode="bilinear")]
-    grid, lit = torch.cat(places, 1).permute(0, 2, 3, 1), 255 * tables[:, :1]
-    under, gain, neutral = (
-        F.grid_sample(table, grid, align_corners=False)
-        for table in (
-            lit - 1,
-            tables[:, 1:2],
-            255 * _mixed(_FROM_CHROMA, tables[:, 2:]) + lit + added,
-        )
-    )
-    return neutral + _colour(x, grey, under, gain)
-
-
 def gathered(x: Tensor, tone: Tensor, window: Tensor, added: float) -> Tensor:
-    """The same as `sampled`."""
+    """`apply_table` for one picture, with `added` on top."""
     grey, length = _mixed([_LUMA], x), (_COLUMNS - 1) * _STEPS
     rows = (_map(tone, window) * (_ROWS - 1)).clamp(max=_ROWS - 1.001)
     rows = F.interpolate(rows, x.shape[2:], mode="bilinear")
@@ -64,9 +44,10 @@ def gathered(x: Tensor, tone: Tensor, window: Tensor, added: float) -> Tensor:
     # Luma alone is steep enough for the way to the nearest step to matter.
     slopes = (lit[:-1, 1:] - lit[:-1, :-1] + lit[1:, 1:] - lit[1:, :-1]) * (255 / 2 / _STEPS)
     slope = (slopes[:, :, None] * torch.ones(_STEPS)).reshape(1, -1).gather(1, places)
-    under = looked_up(255 * lit - 1) + slope.view_as(grey) * (column - step - 0.5)
+    wanted = looked_up(255 * lit) + slope.view_as(grey) * (column - step - 0.5)
     tint = _mixed(_FROM_CHROMA, torch.cat([looked_up(255 * red), looked_up(255 * blue)], 1))
-    return tint + (under + (1 + added)) + _colour(x, grey, under, looked_up(gain))
+    lit, gain = _within_top(x, grey, wanted, looked_up(gain))
+    return tint + (lit + added) + gain * (x - grey)
 
 
 def _map(tone: Tensor, window: Tensor) -> Tensor:
@@ -75,8 +56,10 @@ def _map(tone: Tensor, window: Tensor) -> Tensor:
     return (down @ tone[:, MAP_PLANE:] @ across.transpose(2, 3)).clamp(0, 1)
 
 
-def _colour(x: Tensor, grey: Tensor, under: Tensor, gain: Tensor) -> Tensor:
-    """What colour adds to the new luma, which is one level above `under`."""
-    highest = x.flatten(2).amax(1).view_as(grey)
-    room = (highest.clamp(min=255 * TOP) - under).clamp(min=1)
-    return gain.minimum(room / (highest - grey + 1)) * (x - grey)
+def _within_top(x: Tensor, grey: Tensor, lit: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
+    """The new luma and colour gain, held so that no channel passes the top."""
+    blue, green, red = x.split(1, 1)
+    highest = blue.maximum(green).maximum(red)
+    used, top = highest - grey + 1, highest.clamp(min=255 * TOP)
+    lit = lit.minimum((lit * (top / (lit + gain * used).clamp(min=255 * TOP))).maximum(grey))
+    return lit, gain.minimum(((top - lit).clamp(min=0) + 1) / used)

@@ -2,53 +2,48 @@
 
 import torch
 
-from damenet.bundle.manifest import NETWORKS, GraphFile, Graphs, Network
+from damenet.bundle.manifest import GraphFile, Graphs, Network
 from damenet.bundle.tensors import Specs, TensorSpec, role_of
 from damenet.export.bundle import describe_checkpoint
-from damenet.export.graphs import SIDES, Graph, graphs_of, size_rule
+from damenet.export.graph import SIDES, Graph
+from damenet.export.graphs import device_graphs_of, graphs_of, size_rule
 from damenet.runtime.backends.base import Backend, Tensors
-from damenet.runtime.backends.one_graph import run_as_one_graph, skips_condition
 from damenet.train.checkpoint import Checkpoint
 
 
 class TorchBackend(Backend):
+    """The networks are not cut in two here: each reads the condition graph's own inputs."""
+
     name = "pytorch"
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        model = checkpoint.model.to(self.device).eval()
+    def __init__(self, checkpoint: Checkpoint, accelerated: bool = False) -> None:
+        self._place = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
+        self.accelerated = accelerated
+        model = checkpoint.model.to(self._place).eval()
         self.size = size_rule(model.config)
-        self.graphs = graphs_of(model, self.size.padded((1, 1)))
-        no_file = GraphFile(file="none", sha256="")
-        bare = Graphs(graph=no_file, master=no_file)
-        described = {"condition": bare} | {
-            network: bare.model_copy(update={"inputs": _inputs(graph)})
-            for network, graph in self.graphs.items()
-        }
-        manifest = describe_checkpoint(checkpoint, self.size, dict.fromkeys(NETWORKS, bare))
-        self.manifest = manifest.model_copy(update={"format_version": 3, "graphs": described})
+        size_hw = self.size.padded((1, 1))
+        networks, on_device = graphs_of(model, size_hw), device_graphs_of(model, size_hw)
+        self.graphs = networks | on_device
+        self.manifest = describe_checkpoint(checkpoint, self.size).model_copy(
+            update={"graphs": _described(networks), "device_graphs": _described(on_device)}
+        )
 
     def run(self, network: Network, inputs: Tensors) -> Tensors:
-        if network == "condition":
-            # The networks are not cut in two here: each reads the condition graph's own inputs.
-            return {**inputs, **(self._run(network, inputs) if network in self.graphs else {})}
-        if self.manifest.curve and "tone" not in inputs and skips_condition(self, network, inputs):
-            return run_as_one_graph(self, inputs)
-        return self._run(network, inputs)
-
-    def _run(self, network: Network, inputs: Tensors) -> Tensors:
         graph = self.graphs[network]
-        tensors = (
-            torch.tensor(inputs[name]) if name in inputs else example
-            for name, example in graph.example.items()
-        )
+        tensors = (torch.tensor(inputs[name], device=self._place) for name in graph.example)
         # TF32 would make a GPU's answer a poor reference.
         with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            outputs = graph(*(tensor.to(self.device) for tensor in tensors))
+            outputs = graph(*tensors)
         return {
             name: value.contiguous().cpu().numpy()
             for name, value in zip(graph.outputs, outputs, strict=True)
         }
+
+
+def _described(graphs: dict[Network, Graph]) -> dict[Network, Graphs]:
+    no_file = GraphFile(file="none", sha256="")
+    return {n: Graphs(graph=no_file, master=no_file, inputs=_inputs(g)) for n, g in graphs.items()}
 
 
 def _inputs(graph: Graph) -> Specs:

@@ -8,6 +8,8 @@ from damenet.calibration.editing import constant, with_nodes
 
 
 def tuned(source: onnx.ModelProto) -> onnx.ModelProto:
+    if all(node.op_type != "DepthToSpace" for node in source.graph.node):
+        return source
     model = onnx.shape_inference.infer_shapes(source)
     shapes = {value.name: value.type.tensor_type.shape.dim for value in model.graph.value_info}
     nodes = []

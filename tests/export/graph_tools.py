@@ -21,7 +21,8 @@ def graphs_of(bundle):
 
 
 def assert_tensorrt_10_3_parses(bundle):
-    for model in graphs_of(bundle).values():
+    for files in load_manifest(bundle).all_graphs.values():
+        model = onnx.load(bundle / files.graph.file)
         onnx.checker.check_model(model, full_check=True)
         assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 19)]
         assert {node.op_type for node in model.graph.node} <= TENSORRT_OPERATORS

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -16,7 +17,7 @@ from damenet.weights import SHIPPED_BUNDLE
 
 WITHOUT_TORCH_OR_TENSORRT = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "tensorrt", "tensorrt_rtx", "pycuda"]))
+sys.modules.update(dict.fromkeys(["torch", "tensorrt", "tensorrt_rtx", "cuda", "pycuda"]))
 import damenet.evaluation.parity
 from damenet.cli.main import main
 damenet.evaluation.parity._FRAME_HW = 96, 128
@@ -58,7 +59,7 @@ def test_without_torch_or_tensorrt_it_writes_the_bundle_and_says_what_to_run(tmp
 def test_a_bundle_is_rebuilt_in_place_and_keeps_the_users_files(bundle, monkeypatch):
     monkeypatch.setattr("damenet.export.pipeline.build_engines", lambda *_: ())
     assert main(["export", f"--model={bundle}", f"--output={bundle}", "--precision=fp32"]) == 0
-    names = {"notes.txt", *(path.name for path in SHIPPED_BUNDLE.iterdir())}
+    names = {"notes.txt", *(p.name for p in SHIPPED_BUNDLE.iterdir() if ".integer" not in p.name)}
     assert {path.name for path in contents(bundle)} == names
 
 
@@ -87,6 +88,14 @@ def test_a_failed_export_leaves_the_old_bundle_alone(
         main(["export", f"--output={bundle}", *(f.format(photos=photo_folder) for f in flags)]) == 1
     )
     assert cause in capsys.readouterr().err
+    assert contents(bundle) == before
+
+
+def test_a_terminated_export_leaves_nothing_behind(bundle, monkeypatch):
+    terminate = lambda *_: signal.raise_signal(signal.SIGTERM)  # noqa: E731
+    monkeypatch.setattr("damenet.export.pipeline.build_engines", terminate)
+    before = contents(bundle)
+    assert main(["export", f"--output={bundle}"]) != 0
     assert contents(bundle) == before
 
 

@@ -1,15 +1,20 @@
+import platform
+
 import cv2
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from damenet import Restorer
 from damenet.bundle.manifest import load_manifest
+from damenet.calibration.clips import degraded, played, swaying
 from damenet.calibration.costs import graph_costs
 from damenet.calibration.frames import pick_frames
 from damenet.calibration.ranges import best_scale
 from damenet.calibration.thresholds import fit_thresholds
 from damenet.cli.main import main
 from damenet.export.precision import convert_bundle
+from damenet.mdur.metrics import psnr
 from damenet.mdur.tasks import FACTORS, TASKS, task_mask
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
 from damenet.runtime.model import Model
@@ -31,7 +36,6 @@ def test_q_dq_is_signed_symmetric_and_per_channel_on_weights(int8_bundle):
     assert all(weights[name].dtype != np.int32 for name in weights.keys() - indices)
 
 
-@pytest.mark.xfail(reason="67% with these weights: large layers tint a ramp, and stay FP16")
 @pytest.mark.slow
 def test_most_of_the_restorer_is_int8(int8_bundle):
     costs = graph_costs(graphs_of(int8_bundle)["restorer"], (736, 1280))
@@ -41,8 +45,10 @@ def test_most_of_the_restorer_is_int8(int8_bundle):
 @pytest.mark.slow
 def test_int8_stays_within_its_loss_budget(int8_bundle):
     figures = load_manifest(int8_bundle).calibration
-    assert figures["mean_loss_db"] <= 0.3
-    assert figures["worst_task_loss_db"] <= 0.7
+    for network in ("", "video_", "cpu_", "cpu_video_"):
+        assert figures[f"{network}mean_loss_db"] <= 0.3
+        assert figures[f"{network}worst_task_loss_db"] <= 0.5
+    assert figures["video_int8_share"] >= 0.75
 
 
 @pytest.mark.parametrize(
@@ -65,6 +71,30 @@ def test_a_ramp_keeps_its_colour_and_gains_no_bands(int8_bundle, top, factors):
 @pytest.mark.slow
 def test_an_int8_bundle_exported_again_keeps_its_scales(int8_bundle, tmp_path):
     assert convert_bundle(int8_bundle, tmp_path, "int8") == load_manifest(int8_bundle)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other CPUs run the masters")
+@pytest.mark.parametrize("backend", ["onnxruntime", "auto"])
+@pytest.mark.parametrize("tier", ["video", "photo"])
+def test_a_cpus_integer_kernels_keep_to_the_budget(int8_bundle, photo_folder, backend, tier):
+    flight = swaying(cv2.imread(str(photo_folder / "coffee.png"))[200:328, 300:460], 6)
+    frames, masters = degraded(flight, ("noise",)), OnnxRuntimeBackend(int8_bundle, master=True)
+    with Restorer(int8_bundle, backend=backend) as restorer:
+        assert restorer.precision == "fp32, photo and video in int8"
+        exact, rounded = (
+            list(played(each, tier, frames, ("noise",)))[-1].frame
+            for each in (masters, restorer.backend)
+        )
+    assert (exact != rounded).any() and psnr(exact, flight[-1]) - psnr(rounded, flight[-1]) < 0.3
+
+
+@pytest.mark.slow
+def test_fp16_keeps_the_cpus_integer_graphs_and_fp32_leaves_them_out(int8_bundle, tmp_path):
+    half, full = (convert_bundle(int8_bundle, tmp_path / p, p) for p in ("fp16", "fp32"))
+    assert (tmp_path / "fp16" / half.graphs["video"].integer.file).is_file()
+    assert half.calibration and all(name.startswith("cpu_") for name in half.calibration)
+    assert not full.calibration and Restorer(tmp_path / "fp32", "onnxruntime").precision == "fp32"
 
 
 def test_footage_that_is_dark_throughout_still_covers_every_task(photo_folder, tmp_path):

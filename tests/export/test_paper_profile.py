@@ -12,8 +12,12 @@ from safetensors.torch import save_file
 from damenet.bundle.manifest import load_manifest
 from damenet.cli.main import main
 from damenet.configs.training import load_config
+from damenet.core.photos import find_photos
 from damenet.errors import DamenetError
+from damenet.train.data.material import Material
 from damenet.train.pretrained import new_model
+from damenet.train.run import train
+from damenet.train.stages.cached import CachedBatches
 from tests.export.graph_tools import assert_tensorrt_10_3_parses
 
 SMALL_CLIP = {
@@ -48,6 +52,35 @@ def test_missing_clip_weights_are_an_error_and_never_random(weights, monkeypatch
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(DamenetError, match=f"cannot load CLIP weights '{weights}'"):
         new_model(load_config("paper", [f"perceiver.clip_weights={weights}"]))
+
+
+@pytest.mark.parametrize("weights", ["openai", "hf-hub:timm/vit_base_patch32_clip_224.openai", ""])
+def test_weights_that_were_trained_with_another_activation_are_refused(weights, tmp_path):
+    (tmp_path / "open_clip_config.json").write_text('{"model_cfg": {"quick_gelu": true}}')
+    settings = ["perceiver.clip_model=ViT-B-32", f"perceiver.clip_weights={weights or tmp_path}"]
+    with pytest.raises(DamenetError, match="clip_model=ViT-B-32-quickgelu"):
+        new_model(load_config("paper", settings))
+
+
+@pytest.mark.parametrize(("version", "sees_whole"), [(2, False), (3, True)])
+def test_clip_judges_the_whole_frame_but_under_a_stored_config(tmp_path, version, sees_whole):
+    (tmp_path / "run.yaml").write_text(f"version: {version}\nextends: paper\n")
+    config = load_config(tmp_path / "run.yaml", clip_folder(tmp_path, "small")[1])
+    perceiver, crops = new_model(config).perceiver, torch.rand(1, 1, 3, 224, 224)
+    dark, light = (perceiver(crops, torch.full((1, 3, 224, 224), x)).logits for x in (0.1, 0.9))
+    assert torch.equal(dark, light) != sees_whole
+
+
+def test_a_frozen_clip_encodes_each_scene_once_and_stays_as_it_was(photo_folder, tmp_path):
+    clip, settings = clip_folder(tmp_path, "small")
+    settings += ["data={workers: 0, frame_hw: [256, 256]}"]
+    settings += ["stage1={steps: 30, cached_steps: 2, batch: 1, warmup_steps: 0}"]
+    material, config = Material(find_photos(photo_folder)), load_config("paper-frozen", settings)
+    model = train(config, material, material, tmp_path / "run").model
+    assert torch.equal(model.perceiver.encoder.visual.proj, clip.visual.proj)
+    assert model.perceiver.encoder.fuse.change.weight.any()
+    batches = CachedBatches(config, material, 1, 0)
+    assert ["crops" in batches[step] for step in range(3)] == [True, True, False]
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import torch
 
 from damenet.bundle.manifest import load_manifest
 from damenet.calibration.costs import graph_costs
+from damenet.calibration.editing import needed_for
 from damenet.calibration.trial import TrialBackend
 from damenet.core.photos import find_photos
 from damenet.evaluation.parity import compare
@@ -17,9 +18,9 @@ from damenet.export.engines import build_engines
 from damenet.export.torch_backend import TorchBackend
 from damenet.mdur.tasks import FACTORS, task_mask
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from damenet.runtime.backends.reference import ReferenceBackend
 from damenet.runtime.backends.tensor_rt import TensorRTBackend
-from damenet.runtime.model import Model, restorer_inputs
-from damenet.runtime.tiling import cut_tile
+from damenet.runtime.model import Model
 from damenet.train.checkpoint import Checkpoint, load_checkpoint
 from damenet.train.models.tensors import from_frames
 from damenet.train.models.tokens import Condition
@@ -30,7 +31,7 @@ from tests.train.tiny import PAPER_FORM, tiny_model
 
 @pytest.fixture(scope="module")
 def pytorch():
-    return TorchBackend(load_checkpoint(SHIPPED_CHECKPOINT))
+    return TorchBackend(load_checkpoint(SHIPPED_CHECKPOINT), accelerated=True)
 
 
 @pytest.fixture
@@ -48,10 +49,10 @@ def test_fp32_onnx_is_within_1e_3_of_pytorch_before_rounding(size_hw, photos):
     backend = TrialBackend(load_manifest(SHIPPED_BUNDLE), graphs)
     frame = photos[0].read()[: size_hw[0], : size_hw[1]]
     mask = task_mask(["haze", "rain", "noise"])
-    feed = restorer_inputs(cut_tile(frame, size_hw), Model(backend).perceive(frame), mask)
-    exported = (
-        backend.run("restorer", {**feed, **backend.run("condition", feed)})[before_cast] - 0.5
-    ) / 255
+    model = Model(backend)
+    feed = {**model.condition(model.perceive(frame), mask, "photo").tensors}
+    feed |= {"frame": frame[None].copy(), "window": np.float32([[0, 0, 1, 1]])}
+    exported = (backend.run("restorer", feed)[before_cast] - 0.5) / 255
 
     given = {name: torch.tensor(value) for name, value in feed.items()}
     with torch.no_grad():
@@ -71,43 +72,53 @@ def test_fp32_onnx_is_within_1e_3_of_pytorch_before_rounding(size_hw, photos):
     assert np.abs(exported - expected.numpy()).max() < 1e-3
 
 
-def test_the_restorer_can_still_be_called_as_one_graph(pytorch, photos):
-    frame, mask = photos[0].read()[:64, :64], task_mask(["haze", "noise"])
-    for backend in (OnnxRuntimeBackend(SHIPPED_BUNDLE), pytorch):
-        model = Model(backend)
-        perception = model.perceive(frame)
-        earlier = model.restore_after(frame, perception, task_mask(["low_light"]), None, 0).tone
-        expected = model.restore_after(frame, perception, mask, earlier, 0.5)
-        feed = restorer_inputs(cut_tile(frame, (64, 64)), perception, mask, earlier, 0.5)
-        outputs = backend.run("restorer", feed)
-        np.testing.assert_array_equal(outputs["restored"][0], expected.frame)
-        np.testing.assert_array_equal(outputs["tone"], expected.tone)
-
-
 def test_fp32_and_fp16_give_pytorchs_pictures_and_masks(pytorch, fp16_bundle, photos):
     hops = {
-        "fp32": (OnnxRuntimeBackend(SHIPPED_BUNDLE), "fp32"),
+        "fp32": (ReferenceBackend(SHIPPED_BUNDLE), "fp32"),
         "fp16": (true_fp16_backend(fp16_bundle), "fp16"),
     }
     rows = compare(pytorch, hops, photos)
-    assert {row.factor for row in rows} == {"clean", "clip", *FACTORS}
-    assert all(row.passed and row.psnr_db >= 50 and row.same_masks == row.frames for row in rows)
-    # The video tier rounds to planes on the way, and the curve then stretches that one level.
-    once_rounded = [row for row in rows if row.hop == "fp32" and row.tier != "video"]
+    assert {row.factor for row in rows} == {"clean", "clip", "4:2:0 clip", "own state", *FACTORS}
+    assert all(row.passed and row.same_masks == row.frames for row in rows)
+    assert min(row.psnr_db for row in rows if row.factor != "own state") >= 50
+    # The other tiers round to planes on the way, which the curve or BGR then stretches.
+    once_rounded = [row for row in rows if row.hop == "fp32" and row.tier == "photo"]
     assert max(row.largest_error_levels for row in once_rounded) <= 1
     assert min(row.psnr_db for row in rows if row.hop == "fp16") < 75  # it really was rounded
+
+
+def test_parity_notices_a_device_that_loses_its_state(photos):
+    class Forgetful(ReferenceBackend):
+        def run_chain(self, chain, inputs, state):
+            outputs, _ = super().run_chain(chain, inputs, state)
+            return outputs, state
+
+    hops = {"forgetful": (Forgetful(SHIPPED_BUNDLE), "fp32")}
+    rows = compare(ReferenceBackend(SHIPPED_BUNDLE), hops, photos[:1])
+    assert [row.factor for row in rows if not row.passed] == ["own state"]
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="running an engine needs an NVIDIA GPU")
 def test_real_engines_give_pytorchs_pictures_and_masks(pytorch, any_bundle, photos, tmp_path):
     pytest.importorskip("tensorrt")
-    pytest.importorskip("pycuda")
     bundle = shutil.copytree(any_bundle, tmp_path / "bundle")
     build_engines(bundle, (160, 224))
     precision = "int8" if load_manifest(bundle).precision == "int8" else "fp16"
     with TensorRTBackend(bundle) as engines:
         assert all(row.passed for row in compare(pytorch, {"engine": (engines, precision)}, photos))
+
+
+def test_sampling_and_health_are_fp32_in_every_precision(any_bundle):
+    half = onnx.TensorProto.FLOAT16
+    for files in load_manifest(any_bundle).all_graphs.values():
+        model = onnx.shape_inference.infer_shapes(onnx.load(any_bundle / files.graph.file))
+        halves = {v.name for v in model.graph.value_info if v.type.tensor_type.elem_type == half}
+        assert not (halves and any(node.op_type == "GridSample" for node in model.graph.node))
+        own = needed_for(model, ["health"]) - needed_for(model, files.outputs.keys() - {"health"})
+        means = [n for n in model.graph.node if n.op_type == "ReduceMean" and n.output[0] in own]
+        assert bool(means) == ("health" in files.outputs)
+        assert halves.isdisjoint(mean.input[0] for mean in means)
 
 
 def test_every_operator_is_one_that_tensorrt_10_3_has(any_bundle):
@@ -121,7 +132,7 @@ def test_tensorrt_builds_engines_of_every_graph(precision, request, tmp_path):
     bundle = shutil.copytree(request.getfixturevalue(f"{precision}_bundle"), tmp_path / "bundle")
     records = build_engines(bundle, (720, 1280))
     assert [(r.network, r.precision) for r in records] == [
-        (n, precision) for n in graphs_of(bundle)
+        (n, precision) for n in load_manifest(bundle).all_graphs
     ]
     assert all((bundle / record.file).stat().st_size > 1000 for record in records)
 

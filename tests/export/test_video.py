@@ -2,30 +2,31 @@
 
 import json
 import shutil
-import sys
 
 import numpy as np
 import pytest
 
-from damenet import DamenetError, Restorer
+from damenet import DamenetError
 from damenet.bundle.manifest import load_manifest
 from damenet.calibration import frames as calibration_frames
-from damenet.calibration import ranges, sensitivity, video_harm
+from damenet.calibration import ranges, video_harm
 from damenet.calibration.clips import degraded, played, swaying
 from damenet.calibration.costs import graph_costs
 from damenet.calibration.harm import Masters
+from damenet.core import motion
 from damenet.core.photos import find_photos
-from damenet.evaluation.parity import compare, compare_twins
+from damenet.evaluation.parity import compare, compare_cpu
 from damenet.export.bundle import export_checkpoint
 from damenet.export.engines import build_engines
 from damenet.export.precision import convert_bundle
 from damenet.export.torch_backend import TorchBackend
 from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+from damenet.runtime.backends.reference import ReferenceBackend
 from damenet.runtime.backends.tensor_rt import TensorRTBackend
 from damenet.train.checkpoint import Checkpoint
-from tests.core.conftest import gpu  # noqa: F401
-from tests.core.fakes import scene
 from tests.export.graph_tools import assert_tensorrt_10_3_parses, graphs_of, true_fp16_backend
+from tests.runtime.backends.conftest import bindings, gpu  # noqa: F401
+from tests.runtime.fakes import scene
 from tests.train.tiny import video_model
 
 NOISE = ("noise",)
@@ -63,9 +64,11 @@ def clip(count, seed=0, size_hw=(64, 64)):
 
 def test_every_tier_gives_pytorchs_pictures(checkpoint, masters, photo_folder, monkeypatch):
     monkeypatch.setattr("damenet.evaluation.parity._FRAME_HW", (70, 90))
-    reference, photos = OnnxRuntimeBackend(masters), find_photos(photo_folder)[2:3]
-    rows = compare(reference, {"PyTorch": (TorchBackend(checkpoint), "fp32")}, photos)
-    rows += compare_twins(reference, photos)
+    reference, photos = ReferenceBackend(masters), find_photos(photo_folder)[2:3]
+    rows = compare(
+        reference, {"PyTorch": (TorchBackend(checkpoint, accelerated=True), "fp32")}, photos
+    )
+    rows += compare_cpu(reference, photos)
     assert {row.tier for row in rows if row.factor == "clip"} == {"tone", "video", "photo"}
     assert [row for row in rows if not row.passed] == []
 
@@ -83,8 +86,6 @@ def test_picture_graphs_take_no_condition_and_tensorrt_has_their_operators(halve
 
 def test_fp16_does_not_drift_over_300_frames(masters, halves):
     frames, backends = clip(300), (OnnxRuntimeBackend(masters), true_fp16_backend(halves))
-    for backend in backends:
-        backend.on_gpu = True
     exact, rounded = (
         np.array([result.frame for result in played(backend, "video", frames, NOISE)], float)
         for backend in backends
@@ -94,65 +95,27 @@ def test_fp16_does_not_drift_over_300_frames(masters, halves):
     assert np.abs((exact - rounded)[252:].mean((0, 1, 2))).max() < 0.1
 
 
-def test_history_stays_on_the_gpu_and_takes_no_more_memory(built, gpu, monkeypatch):  # noqa: F811
-    cuda, copied = sys.modules["pycuda.driver"], []
-    upload, download = cuda.memcpy_htod_async, cuda.memcpy_dtoh_async
-    frames, on_cpu = clip(12), OnnxRuntimeBackend(built)
-    on_cpu.on_gpu = True
-    with TensorRTBackend(built) as engines:
-        results = played(engines, "video", frames, NOISE)
-        got = [next(results).frame for _ in range(6)]
-        made = gpu.made.copy()
-        monkeypatch.setattr(cuda, "memcpy_htod_async", lambda *a: copied.append(a[1]) or upload(*a))
-        monkeypatch.setattr(
-            cuda, "memcpy_dtoh_async", lambda *a: copied.append(a[0]) or download(*a)
-        )
-        got += [result.frame for result in results]
-        assert gpu.made == made
-    # For each frame, its own planes go up and its output comes down.
-    assert sum(host.shape[2:] == (32, 32) for host in copied) == 2 * 6
-    np.testing.assert_array_equal(got, [r.frame for r in played(on_cpu, "video", frames, NOISE)])
-    assert gpu.memory == {}
-
-
-def test_a_failed_frame_and_another_stream_leave_a_history_alone(built, gpu):  # noqa: F811
-    frames, others = clip(5), clip(5, seed=1, size_hw=(70, 100))
-    with Restorer(built, backend="tensorrt", tier="video") as restorer:
-        restorer.factors = {"noise": "on"}
-        alone = restorer.session()
-        expected = [alone.step(frames[i], i / 30).frame for i in (0, 1, 3, 4)]
-        session, other, got = restorer.session(), restorer.session(), []
-        for index, frame in enumerate(frames):
-            assert other.step(others[index]).tier == "video"
-            launches = iter(range(3, -99, -1))  # perceiver, condition and warp pass; video fails
-            gpu.before_launch = lambda i=index, left=launches: gpu.failing.update(
-                ["launch"] if i == 2 and next(left) == 0 else []
-            )
-            got.append(session.step(frame, index / 30))
-            gpu.failing.clear()
-            gpu.before_launch = lambda: None
-    assert got.pop(2).mode == "fault"
-    np.testing.assert_array_equal([result.frame for result in got], expected)
-
-
 def test_int8_is_calibrated_on_clips_and_does_not_drift(masters, photo_folder, monkeypatch):
     monkeypatch.setattr(calibration_frames, "FRAME_HW", (64, 64))
     monkeypatch.setattr(calibration_frames, "TASKS", (NOISE,))
     monkeypatch.setattr(calibration_frames, "_CLIP_TASKS", (NOISE, ("rain",)))
     trial = Masters(load_manifest(masters), graphs_of(masters))
     picked = calibration_frames.pick_frames(photo_folder, trial.exact())
-    layers = ranges.measure_ranges(trial.manifest, trial.graphs, clip(1), picked.clips)
-    harm = video_harm.VideoHarm(trial, picked.clips, {})
-    chosen = sensitivity._Ranking(trial, "video", layers["video"], lambda _: 1).within(
-        harm.loss, 0.3
-    )
-    assert chosen and harm.loss(chosen).share_of(0.3) <= 1
+    measured = ranges.measure_ranges(trial, picked)["video"]
+    rounding = measured.for_tensorrt(measured.inner_layers)
+    harm = video_harm.VideoHarm(trial, picked.clips, trial.graphs["perceiver"])
+    assert measured.inner_layers and harm.loss(rounding).share_of(0.3) <= 1
 
-    flight = clip(300)
-    exact, rounded = (
-        np.array([result.frame for result in played(model.backend, "video", flight, NOISE)], float)
-        for model in (trial.exact(), trial.quantised("video", chosen))
-    )
+    flight, flows, follow = clip(300), [], motion.follow
+
+    def flown(model):
+        return np.array([r.frame for r in played(model.backend, "video", flight, NOISE)], float)
+
+    # Both take one flow: on flat, noisy ground one level's change gives another that is as good.
+    monkeypatch.setattr(motion, "follow", lambda *pair: flows.append(follow(*pair)) or flows[-1])
+    exact = flown(trial.exact())
+    monkeypatch.setattr(motion, "follow", lambda *_: flows.pop(0))
+    rounded = flown(trial.replacing("video", rounding))
     early, late = (np.abs(exact[part] - rounded[part]).mean() for part in np.s_[12:60, 252:])
     assert 0 < late < 1.25 * early
 
@@ -170,11 +133,11 @@ def damage(manifest, path, value):
 @pytest.mark.parametrize(
     ("path", "value", "cause"),
     [
-        ("graphs.condition", None, "condition graph"),
-        ("graphs.warp", None, "come together"),
+        ("graphs.condition", None, "no graph gives"),
+        ("device_graphs.motion", None, "come together"),
         ("curve", None, "come together"),
         ("curve", "power", "not a power curve"),
-        ("graphs.tone.inputs", {}, "must list"),
+        ("device_graphs.tone.inputs", {}, "must list"),
         ("graphs.video.inputs.video_vectors.shape", [1, 3], "no graph gives"),
         ("graphs.video.inputs.planes.shape", [1, 6, "depth", 9], "planes.shape"),
         ("graphs.video.inputs.planes.role", "weather", "planes.role"),
