@@ -8,6 +8,7 @@ import numpy as np
 
 from damenet.core.frames import Frame
 from damenet.core.photos import MAX_PHOTO_PIXELS
+from damenet.core.picture import Picture, as_picture
 from damenet.errors import DamenetError
 
 NOMINAL_FPS = 30
@@ -17,8 +18,8 @@ _LIVE_WITHIN_S = 30
 
 @dataclass(frozen=True, slots=True)
 class Capture:
-    frame: Frame
-    """(H, W, 3) uint8 BGR."""
+    picture: Picture
+    """An (H, W, 3) uint8 BGR array may be given in its place."""
     index: int
     time: float
     """Seconds: the Unix time of capture when live, else the position in the file."""
@@ -28,6 +29,16 @@ class Capture:
     """How long the frame is shown, where a file says."""
     pixel_aspect: Fraction | None = None
     """A pixel's width over its height, where a file says."""
+    keeps_light: bool = False
+    """Whether its file declares a log or HDR curve, which `auto` then leaves as it is."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "picture", as_picture(self.picture))
+
+    @property
+    def frame(self) -> Frame:
+        """(H, W, 3) uint8 BGR."""
+        return self.picture.bgr
 
     def age_s(self) -> float | None:
         """How long ago a live frame was captured. None if `time` is a position in a file."""
@@ -36,7 +47,11 @@ class Capture:
 
 
 def check_frame(frame: object) -> None:
-    """Refuse anything but (H, W, 3) uint8 within the size limit."""
+    """Refuse any array but (H, W, 3) uint8 within the size limit."""
+    if isinstance(frame, Picture):
+        if frame.coding:  # its decoder has a limit of its own
+            return
+        frame = frame.bgr
     expected = "a frame must be an (H, W, 3) uint8 BGR array"
     if not isinstance(frame, np.ndarray):
         raise DamenetError(f"{expected}, not {type(frame).__name__}")

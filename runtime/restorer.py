@@ -10,18 +10,21 @@ from typing import Any, cast
 
 from numpy.typing import NDArray
 
+from damenet.configs import controls
 from damenet.core.factors import FACTORS
 from damenet.core.frames import Floats, Frame
+from damenet.core.picture import Picture
+from damenet.errors import DamenetError, one_line
 from damenet.runtime.backends.base import Backend
-from damenet.runtime.backends.choose import BackendName, open_backend
+from damenet.runtime.backends.choose import open_backend
 from damenet.runtime.capture import Capture, check_frame
 from damenet.runtime.model import Tier
-from damenet.runtime.session import controls, picture
-from damenet.runtime.session.guard import Guard
-from damenet.runtime.session.picture import Decision
-from damenet.runtime.session.result import Mode, Result
-from damenet.runtime.session.session import Session
-from damenet.runtime.watchdog import FILE_PATIENCE, LIVE_PATIENCE
+from damenet.runtime.restore import still
+from damenet.runtime.restore.guard import Guard
+from damenet.runtime.restore.result import Mode, Result
+from damenet.runtime.restore.session import Session
+from damenet.runtime.restore.still import Decision
+from damenet.runtime.restore.watchdog import FILE_TIMEOUT, LIVE_TIMEOUT
 from damenet.weights import SHIPPED_BUNDLE
 
 __all__ = ["Decision", "Mode", "Restorer", "Result", "Session"]
@@ -30,7 +33,7 @@ __all__ = ["Decision", "Mode", "Restorer", "Result", "Session"]
 class Restorer:
     """Restores frames with a bundle, by default the shipped one.
 
-    `backend` is "auto", "tensorrt", "onnxruntime", or an open Backend, which its owner closes.
+    `backend` is "auto", a backend's name, or an open Backend, which its owner closes.
     Any thread may call it or set a control. A bad value raises `DamenetError` and changes nothing.
     """
 
@@ -45,9 +48,9 @@ class Restorer:
         self.backend = (
             backend
             if isinstance(backend, Backend)
-            else open_backend(folder, cast(BackendName, backend))
+            else open_backend(folder, cast(controls.BackendName, backend))
         )
-        self._guard = Guard(self.backend, LIVE_PATIENCE, FILE_PATIENCE)
+        self._guard = Guard(self.backend, LIVE_TIMEOUT, FILE_TIMEOUT)
         self._release = weakref.finalize(self, self._guard.close, self.backend is not backend)
         self._setting = threading.Lock()
         try:
@@ -65,11 +68,11 @@ class Restorer:
         picture's own.
         """
         check_frame(frame)
-        picture.check_valid(valid, frame)
+        still.check_valid(valid, frame)
         model = self._guard.file_model
         return self._guard.result(
-            Capture(frame, 0, 0.0),
-            lambda asked: picture.restore_picture(model, frame, asked, valid, decision),
+            Capture(Picture(frame), 0, 0.0),
+            lambda asked: still.restore_picture(model, frame, asked, valid, decision),
         )
 
     def decide(
@@ -77,17 +80,20 @@ class Restorer:
     ) -> Decision:
         """What `restore` would do, with `scores` in place of the picture's own. A fault raises."""
         check_frame(frame)
-        picture.check_valid(valid, frame)
-        with self._guard.raising():
-            guard = self._guard
-            return picture.decide(guard.file_model, frame, guard.controls, valid, scores)
+        still.check_valid(valid, frame)
+        try:
+            return still.decide(self._guard.file_model, frame, self._guard.controls, valid, scores)
+        except DamenetError:
+            raise
+        except Exception as error:
+            raise DamenetError(one_line(error)) from error
 
     def session(self, live: bool = False) -> Session:
         """A stream to feed a frame at a time. A `live` one keeps up `min_fps`."""
         return Session(self._guard, live, owner=self)
 
     def stream(
-        self, frames: Iterable[Capture | Frame], live: bool | None = None
+        self, frames: Iterable[Capture | Frame | Picture], live: bool | None = None
     ) -> Iterator[Result]:
         """One result for each frame, steady over time.
 
@@ -120,6 +126,21 @@ class Restorer:
     @faults.setter
     def faults(self, count: int) -> None:
         self._guard.faults = count
+
+    @property
+    def model_id(self) -> str:
+        """A short hash of the weights."""
+        return self.backend.manifest.model_id
+
+    @property
+    def device(self) -> str:
+        """What the networks really run on: "CPU", or a GPU's name."""
+        return self.backend.device
+
+    @property
+    def precision(self) -> str:
+        """The precision that they really run in, such as "fp32" or "int8"."""
+        return self.backend.precision
 
     @property
     def tiers(self) -> tuple[Tier, ...]:

@@ -1,4 +1,4 @@
-"""Time each stage, backend and precision beside their rivals, and bound the speed on a Jetson."""
+"""Time each tier, backend and precision beside their rivals, and say whether 30 fps will hold."""
 
 import argparse
 from pathlib import Path
@@ -7,14 +7,14 @@ from typing import get_args
 
 from damenet.bundle.manifest import Precision
 from damenet.cli.values import count, size_hw
-from damenet.configs.stream import NAMED_SIZES_HW
+from damenet.configs.controls import BACKEND_NAMES
+from damenet.core.sizes import NAMED_SIZES_HW
 from damenet.errors import DamenetError
 from damenet.evaluation.results import prepare_json, write_json
-from damenet.evaluation.speed.benchmark import Plan, run_benchmark
+from damenet.evaluation.speed.benchmark import Benchmark, Plan
 from damenet.evaluation.speed.speed_tables import speed_tables
 from damenet.evaluation.speed.speeds import RIVALS
 from damenet.evaluation.speed.stopwatch import Budget
-from damenet.runtime.backends.choose import BACKEND_NAMES
 from damenet.weights import SHIPPED_BUNDLE, SHIPPED_CHECKPOINT
 
 
@@ -69,11 +69,11 @@ def run(arguments: argparse.Namespace) -> int:
             rivals=list(dict.fromkeys(RIVALS if arguments.rivals is None else arguments.rivals)),
             budget=Budget(arguments.frames, arguments.seconds),
         )
-        speeds = run_benchmark(plan, scratch)
+        speeds = Benchmark(plan, scratch).run()
     print(speed_tables(speeds))
     if arguments.output:
         write_json(speeds, arguments.output)
-    return 1 if speeds.failed or not speeds.models else 0
+    return 1 if speeds.failed or not speeds.runs else 0
 
 
 def _model(arguments: argparse.Namespace, scratch: Path) -> tuple[list[Path], Path | None]:

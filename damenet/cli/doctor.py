@@ -1,4 +1,4 @@
-"""Check OpenCV, GStreamer, TensorRT, pycuda, the camera and the bundle, and say how to fix each."""
+"""Check OpenCV, GStreamer, the GPU, camera, network and bundle, and say how to fix each."""
 
 import argparse
 import importlib.metadata
@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from damenet.errors import DamenetError
 from damenet.runtime.backends import nvidia
@@ -14,8 +13,6 @@ from damenet.runtime.backends.jetson import onnxruntime_problem
 from damenet.weights import SHIPPED_BUNDLE
 
 # Each check imports what it needs, so that one broken library cannot stop the report.
-if TYPE_CHECKING:
-    from damenet.runtime.backends.base import Backend
 
 _PIP_OPENCV = (
     "opencv-python",
@@ -51,8 +48,9 @@ def run(arguments: argparse.Namespace) -> int:
         ("OpenCV", _opencv, True),
         ("GStreamer", _gstreamer, on_board),
         ("TensorRT", lambda: nvidia.import_tensorrt().__version__, on_board),
-        ("pycuda", lambda: nvidia.describe_gpu(nvidia.import_cuda()), on_board),
+        ("CUDA", lambda: nvidia.import_cuda().gpu, on_board),
         ("camera", _devices if camera is None else partial(_camera, camera), camera is not None),
+        ("network", _network, False),
         ("bundle", partial(_bundle, arguments.model), True),
         ("engines", partial(_engines, arguments.model), on_board),
     ]
@@ -113,7 +111,7 @@ def _devices() -> str:
 
 
 def _camera(address: str) -> str:
-    from damenet.runtime.sources import open_source
+    from damenet.runtime.live.inputs import open_source
 
     with open_source(address) as source:
         # A live source tries for ever, and closing it is what ends the wait.
@@ -130,41 +128,45 @@ def _camera(address: str) -> str:
             else "its power, cable and address, and that no other program has it open"
         )
         raise DamenetError(f"{source.name} gave no frame in {_CAMERA_WAIT_S:g} s: check {advice}")
-    height, width = capture.frame.shape[:2]
+    height, width = capture.picture.size_hw
     return f"{source.name} gives {width}x{height}"
+
+
+def _network() -> str:
+    from damenet.runtime.live.transport.udp import buffer_problem
+
+    if problem := buffer_problem():
+        raise DamenetError(problem)
+    return "a socket can hold a key frame's burst"
 
 
 def _bundle(bundle: Path) -> str:
     from damenet.bundle.manifest import load_manifest, verified_path
     from damenet.runtime.backends.onnx_runtime import OnnxRuntimeBackend
+    from damenet.runtime.backends.trying import try_every_graph
 
     manifest = load_manifest(bundle)
-    for graphs in manifest.graphs.values():
-        for file in (graphs.graph, graphs.master):
+    for graphs in manifest.all_graphs.values():
+        for file in graphs.files:
             verified_path(bundle, file)
     named = f"{bundle} ({manifest.profile}, {manifest.precision})"
     if problem := onnxruntime_problem():
         return f"{named} is whole. Engines do not need the CPU's backend, but {problem}"
     with OnnxRuntimeBackend(bundle) as backend:
-        _restore_a_frame(backend)
+        try_every_graph(backend)
     return f"{named} restores a frame on the CPU"
 
 
 def _engines(bundle: Path) -> str:
     from damenet.runtime.backends.tensor_rt import TensorRTBackend
+    from damenet.runtime.backends.trying import try_every_graph
 
     try:
         nvidia.import_tensorrt()
         nvidia.import_cuda()
     except DamenetError as error:
-        raise DamenetError("none can run until TensorRT and pycuda pass") from error
+        raise DamenetError("none can run until TensorRT and CUDA pass") from error
     with TensorRTBackend(bundle) as backend:
-        _restore_a_frame(backend)
+        try_every_graph(backend)
     height, width = backend.size.fixed_hw or (0, 0)
     return f"built for {width}x{height}, and they restore a frame on {backend.gpu}"
-
-
-def _restore_a_frame(backend: "Backend") -> None:
-    from damenet.runtime.backends.trying import try_every_graph
-
-    try_every_graph(backend)

@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import signal
 from pathlib import Path
 from typing import get_args
 
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--precision",
         choices=get_args(Precision),
-        help="default: fp16, or int8 from an INT8 bundle; fp32 is the fastest on a CPU",
+        help="default: fp16, or int8 from an INT8 bundle",
     )
     add(
         "--size",
@@ -62,7 +63,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=LOSS_BUDGET_DB,
         metavar="DB",
-        help="the mean PSNR that INT8 may lose; one task may lose 7/3 of it (default: 0.3)",
+        help="the mean PSNR that INT8 may lose; one task may lose 5/3 of it (default: 0.3)",
+    )
+    add(
+        "--accept-lost-targets",
+        action="store_true",
+        help="export a tuned model although small targets fell below 80%%",
     )
 
 
@@ -76,16 +82,22 @@ def run(arguments: argparse.Namespace) -> int:
         print(table(rows))
         require_passed(rows)
 
-    manifest = export_bundle(
-        arguments.output,
-        check,
-        arguments.model,
-        arguments.checkpoint,
-        arguments.precision,
-        arguments.size,
-        arguments.calibration,
-        arguments.loss_budget,
-    )
+    # As with Ctrl-C, the half-made bundle is then removed.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        manifest = export_bundle(
+            arguments.output,
+            check,
+            arguments.model,
+            arguments.checkpoint,
+            arguments.precision,
+            arguments.size,
+            arguments.calibration,
+            arguments.loss_budget,
+            arguments.accept_lost_targets,
+        )
+    finally:
+        signal.signal(signal.SIGTERM, previous)
     arguments.precision = manifest.precision
     print(_advice(arguments, manifest.engines))
     return 0

@@ -3,14 +3,16 @@
 import argparse
 import importlib
 import logging
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import NoReturn
 
 from damenet import __version__
-from damenet.core.memory import keep_frame_buffers
-from damenet.errors import DamenetError
+from damenet.core.files import printable
+from damenet.core.memory import is_out_of_memory, keep_frame_buffers
+from damenet.errors import DamenetError, hide_secrets
 from damenet.runtime.app.console import unblocked_console
 
 COMMANDS = {
@@ -35,7 +37,12 @@ _EXTRAS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+        self.exit(2, f"{self.prog}: error: {printable(hide_secrets(message))} (see --help)\n")
+
+
+class _Formatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(record.message)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -66,6 +73,7 @@ def run_command(command: str, argv: Sequence[str] | None = None, prog: str | Non
 def _logging_to_stderr() -> Iterator[None]:
     """Unless the program that called has set logging up itself."""
     root, handler = logging.getLogger(), logging.StreamHandler()
+    handler.setFormatter(_Formatter())
     logging.getLogger("damenet").setLevel(logging.INFO)
     if not root.handlers:
         root.addHandler(handler)
@@ -90,7 +98,11 @@ def _run(command: str, argv: Sequence[str] | None, prog: str | None) -> int:
         if extra is None:
             raise
         message = f"this needs {error.name}, of the {extra} extra: pip install '.[{extra}]'"
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        message = "there is not enough memory"
     except KeyboardInterrupt:
         return 130
-    print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)
+    print(f"error: {printable(hide_secrets(message).replace(os.linesep, ' '))}", file=sys.stderr)
     return 1

@@ -70,8 +70,7 @@ def require_passed(rows: list[Row]) -> None:
 
 
 def _shipped_checkpoint(bundle: Path) -> Path | None:
-    ours, shipped = load_manifest(bundle).graphs, load_manifest(SHIPPED_BUNDLE).graphs
-    if {each.master for each in ours.values()} != {each.master for each in shipped.values()}:
+    if load_manifest(bundle).model_id != load_manifest(SHIPPED_BUNDLE).model_id:
         log.info("PyTorch is not compared: pass --checkpoint for that")
     elif importlib.util.find_spec("torch") is None or importlib.util.find_spec("onnxslim") is None:
         log.info("PyTorch is not compared: the train extra is not installed")

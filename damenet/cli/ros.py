@@ -2,15 +2,12 @@
 
 import argparse
 from contextlib import closing
-from functools import partial
 
 from damenet.cli.stream import add_control_arguments
 from damenet.configs.stream import StreamConfig
 from damenet.core.settings import validated
 from damenet.errors import DamenetError
-from damenet.runtime.app.controls import apply_controls
-from damenet.runtime.app.stand_in import or_stand_in
-from damenet.runtime.restorer import Restorer
+from damenet.runtime.app.controls import open_for_flight
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +33,6 @@ def run(arguments: argparse.Namespace) -> int:
         raise DamenetError(
             f"this needs ROS 2 ({error}): source its setup file, such as /opt/ros/humble/setup.bash"
         ) from error
-    restorer = or_stand_in(partial(Restorer, config.model, config.backend))
-    with closing(apply_controls(config, restorer)):
+    with closing(open_for_flight(config)) as restorer:
         run_node(config, restorer, ros_arguments, reliable)
     return 0

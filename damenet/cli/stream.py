@@ -2,41 +2,29 @@
 
 import argparse
 import logging
-from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from pathlib import Path
-from typing import NoReturn, get_args
+from typing import get_args
 
 from damenet.cli import card
-from damenet.configs.stream import Codec, StreamConfig, TierChoice, View, load_stream_config
+from damenet.configs.controls import BACKEND_NAMES, TierChoice
+from damenet.configs.stream import Codec, StreamConfig, View, load_stream_config
 from damenet.core.factors import FACTORS
-from damenet.core.frames import Frame
 from damenet.errors import DamenetError
-from damenet.runtime.app.controls import apply_controls
-from damenet.runtime.app.demo.flight import SHIPPED_PHOTO, DemoSource
+from damenet.runtime.app.controls import open_for_flight
 from damenet.runtime.app.pipeline import Pipeline
 from damenet.runtime.app.signals import on_stop_signals
-from damenet.runtime.app.stand_in import or_stand_in
 from damenet.runtime.app.systemd import ServiceWatchdog
-from damenet.runtime.restorer import Restorer, Result
-from damenet.runtime.sinks.plan import Plan, plan_outputs, refuse_overlap
-from damenet.runtime.sinks.window import why_no_window
-from damenet.runtime.sources import Source, open_source
-from damenet.runtime.sources.address import parse_live
-from damenet.runtime.sources.passwords import hide_passwords
+from damenet.runtime.live.inputs import Source, open_source
+from damenet.runtime.live.inputs.address import parse_live
+from damenet.runtime.live.outputs.plan import plan_outputs, refuse_overlap
+from damenet.runtime.live.outputs.window import why_no_window
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.argument_default = argparse.SUPPRESS  # so that only what is typed overrides --config
-    refuse = parser.error
-
-    def refuse_discreetly(message: str) -> NoReturn:
-        refuse(hide_passwords(message))
-
-    parser.error = refuse_discreetly  # type: ignore[method-assign]
     switch = argparse.BooleanOptionalAction
 
     source = parser.add_argument_group("source")
@@ -51,7 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--demo", nargs="?", const=True, metavar="PHOTO", help="fly over a photo in bad weather")
     add = source.add_argument
-    add("--size", metavar="1280x720", help="or 720p: the size to ask a camera for, or the demo's")
+    add(
+        "--size",
+        metavar="1280x720",
+        help="or 720p: scale a larger source down to fit; a camera is asked for it",
+    )
     add("--fps", metavar="30", help="the rate to ask a camera for, or the demo's")
     add("--max-frames", metavar="N", help="stop after this many frames")
     add("--survey", action=switch, help="one decision and one light for overlapping photos")
@@ -66,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a file, a folder, rtp://HOST:PORT, udp://HOST:PORT, srt://... or "
         "rtsp://HOST:PORT/PATH (repeatable)",
     )
+    add("--overwrite", action=switch, help="replace files that are not this input's own outputs")
     add("--raw-output", metavar="PATH", help="also record the input, to a file or a folder")
     add("--telemetry", metavar="FILE.jsonl", help="a line of JSON for each frame")
     add("--view", choices=get_args(View), help="what --output and --window show")
@@ -94,7 +87,7 @@ def add_control_arguments(parser: argparse.ArgumentParser) -> None:
     """One flag for each field of ControlConfig."""
     add = parser.add_argument_group("model").add_argument
     add("--model", metavar="BUNDLE", help="a folder from `damenet export` (default: shipped)")
-    add("--backend", choices=["auto", "tensorrt", "onnxruntime"], help="default: auto")
+    add("--backend", choices=BACKEND_NAMES, help="default: auto")
 
     add = parser.add_argument_group("controls").add_argument
     add("--bypass", action=argparse.BooleanOptionalAction, help="start with restoration off")
@@ -125,62 +118,29 @@ def run(arguments: argparse.Namespace) -> int:
     live = [address for address in map(parse_live, config.inputs) if address]
     if live and len(config.inputs) > 1:
         raise DamenetError(f"{live[0].name} is live, so it must be the only --input")
-    if config.inputs and not live:
-        return card.run(config, lambda: _open_restorer(config))
-    if config.survey or config.resume:
+    if (config.survey or config.resume) and (live or not config.inputs):
         raise DamenetError("--survey and --resume are for files and folders, given by --input")
-    return _run_demo(config) if config.demo else _run_camera(config)
+    if config.demo:
+        return card.run_demo(config)
+    if live or config.camera:
+        text = config.camera or config.inputs[0]
+        with open_source(text, config.size, config.fps) as source:
+            if source.live:
+                return _run_live(config, source)
+        config = config.model_copy(update={"camera": None, "input": text})
+    return card.run(config)
 
 
-def _open_restorer(config: StreamConfig) -> Restorer:
-    return apply_controls(config, Restorer(config.model, config.backend))
-
-
-def _run_camera(config: StreamConfig) -> int:
-    text = config.camera or config.inputs[0]
-    with open_source(text, config.size, config.fps) as source:
-        if source.live:
-            if config.size and not source.takes_size:
-                logger.warning("--size is for cameras: %s keeps its own size", source.name)
-            config = _with_default_output(config, "restored.mp4")
-            _run_pipeline(config, source, plan_outputs(config, True, None))
-            return 0
-    from_file = config.model_copy(update={"camera": None, "input": text})
-    return card.run(from_file, lambda: _open_restorer(config))
-
-
-def _run_demo(config: StreamConfig) -> int:
-    photo = config.demo if isinstance(config.demo, Path) else SHIPPED_PHOTO
-    with closing(DemoSource(photo, config.size, config.fps)) as source:
-        config = _with_default_output(config, "demo.mp4")
-        plan = plan_outputs(config, False, photo)
-        draw = source.draw if config.view in (None, "side-by-side") else None
-        _run_pipeline(config, source, plan, draw).check_complete()
-    for recording in plan.recordings + plan.raw_recordings:
-        if not recording.segment_s:
-            print(f"Wrote {recording.path}")
-    return 0
-
-
-def _run_pipeline(
-    config: StreamConfig, source: Source, plan: Plan, draw: Callable[[Result], Frame] | None = None
-) -> Pipeline:
-    model = partial(Restorer, config.model, config.backend)
-    restorer = apply_controls(config, or_stand_in(model) if source.live else model())
-    with closing(restorer):
+def _run_live(config: StreamConfig, source: Source) -> int:
+    if not (config.output or config.raw_output or config.telemetry or config.preview):
+        if not config.window and why_no_window() is None:
+            logger.info("no --output: showing a window")
+            config = config.model_copy(update={"window": True})
+        config = card.with_default_output(config, "restored.mp4")
+    plan = plan_outputs(config, True, None)
+    with closing(open_for_flight(config)) as restorer:
         watchdog = ServiceWatchdog(source.name)
-        pipeline = Pipeline(config, source, restorer, plan, draw, on_status=[watchdog.report])
+        pipeline = Pipeline(config, source, restorer, plan, on_status=[watchdog.report])
         with on_stop_signals(pipeline.stop):
             pipeline.run()
-    return pipeline
-
-
-def _with_default_output(config: StreamConfig, name: str) -> StreamConfig:
-    seen = config.output or config.raw_output or config.window or config.preview
-    if seen or (config.telemetry and not config.demo):
-        return config
-    if not config.demo and why_no_window() is None:
-        logger.info("no --output: showing a window")
-        return config.model_copy(update={"window": True})
-    logger.info("no --output: writing %s", name)
-    return config.model_copy(update={"output": (name,)})
+    return 0

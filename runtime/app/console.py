@@ -1,13 +1,16 @@
-"""Standard output and error that never block or fail, whether or not anyone reads them."""
+"""Standard output and error that never block or fail, and an error stream that shows no secret."""
 
 import io
 import os
 import sys
-from collections import deque
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
-from threading import Condition, Thread
-from typing import TextIO, cast
+from threading import Thread
+from typing import Any, TextIO, cast
+
+from damenet.core.queues import BoundedQueue
+from damenet.errors import hide_secrets
 
 _MAX_WAITING_BYTES = 256 * 1024
 _LAST_WORDS_S = 2.0
@@ -17,6 +20,7 @@ _LAST_WORDS_S = 2.0
 def unblocked_console() -> Iterator[None]:
     """Replaces the streams themselves, so that warnings and the progress bar are covered too."""
     _fill_closed_descriptors()
+    sys.excepthook = _print_traceback  # which is called once the real streams are back
     pumps: list[_Pump] = []
     with ExitStack() as stack:
         for stream, redirect in ((sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr)):
@@ -30,8 +34,13 @@ def unblocked_console() -> Iterator[None]:
             if pump is None:
                 pumps.append(pump := _Pump(descriptor))
                 stack.callback(pump.close)
-            stack.enter_context(redirect(cast(TextIO, _Stream(stream, pump))))
+            queued = _Stream(stream, pump, hide_secrets if redirect is redirect_stderr else str)
+            stack.enter_context(redirect(cast(TextIO, queued)))
         yield
+
+
+def _print_traceback(*exception: Any) -> None:
+    sys.stderr.writelines(map(hide_secrets, traceback.format_exception(*exception)))
 
 
 def _fill_closed_descriptors() -> None:
@@ -46,50 +55,34 @@ class _Pump:
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        self._waiting: deque[bytes] = deque()
-        self._waiting_bytes = self._lost_lines = 0
-        self._closing = False
-        self._changed = Condition()
+        self._waiting = BoundedQueue[bytes](_MAX_WAITING_BYTES, live=True, size=len)
+        self._lost_lines = 0
         self._thread = Thread(target=self._drain, name="console", daemon=True)
         self._thread.start()
 
     def put(self, data: bytes) -> None:
-        with self._changed:
-            self._waiting.append(data)
-            self._waiting_bytes += len(data)
-            while self._waiting_bytes > _MAX_WAITING_BYTES and len(self._waiting) > 1:
-                lost = self._waiting.popleft()
-                self._waiting_bytes -= len(lost)
-                self._lost_lines += lost.count(b"\n")
-            self._changed.notify()
+        for lost in self._waiting.put(data):
+            self._lost_lines += lost.count(b"\n")
 
     def close(self) -> None:
-        with self._changed:
-            self._closing = True
-            self._changed.notify()
+        self._waiting.close()
         self._thread.join(_LAST_WORDS_S)
 
     def _drain(self) -> None:
-        while data := self._take():
+        told_lines = 0
+        while data := b"".join(self._waiting.take_all()):
+            if lost_lines := self._lost_lines - told_lines:
+                data = b"(%d lines were lost unread)\n" % lost_lines + data
+                told_lines += lost_lines
             # Not through the stream's buffer, whose lock Python must be able to take as it exits.
             with suppress(OSError):
                 while data:
                     data = data[os.write(self.descriptor, data) :]
 
-    def _take(self) -> bytes:
-        with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closing)
-            if self._lost_lines:
-                self._waiting.appendleft(b"(%d lines were lost unread)\n" % self._lost_lines)
-            data = b"".join(self._waiting)
-            self._waiting.clear()
-            self._waiting_bytes = self._lost_lines = 0
-            return data
-
 
 class _Stream(io.TextIOBase):
-    def __init__(self, real: TextIO, pump: _Pump) -> None:
-        self._real, self._pump = real, pump
+    def __init__(self, real: TextIO, pump: _Pump, shown: Callable[[str], str]) -> None:
+        self._real, self._pump, self._shown = real, pump, shown
 
     @property
     def encoding(self) -> str:  # type: ignore[override]
@@ -103,5 +96,5 @@ class _Stream(io.TextIOBase):
 
     def write(self, text: str) -> int:
         if text:
-            self._pump.put(text.encode(self.encoding, "backslashreplace"))
+            self._pump.put(self._shown(text).encode(self.encoding, "backslashreplace"))
         return len(text)

@@ -1,15 +1,16 @@
-"""What a pilot may change of a running restorer, under the names that the flags have."""
+"""Open a restorer with a config's controls, and change them in flight by the flags' names."""
 
 import logging
 from collections.abc import Mapping
 from threading import Lock
-from typing import Any
+from typing import Any, TypeVar
 
-from damenet.configs.stream import ControlConfig
+from damenet.configs.controls import ControlConfig
 from damenet.core.factors import FACTORS
 from damenet.core.settings import validated
-from damenet.errors import DamenetError
-from damenet.runtime.app.stand_in import AnyRestorer, AnyRestorerT
+from damenet.errors import DamenetError, one_line
+from damenet.runtime.app.stand_in import AnyRestorer, StandIn
+from damenet.runtime.restorer import Restorer
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +25,25 @@ _ATTRIBUTES = {
 }
 _changing = Lock()
 
+R = TypeVar("R", bound=AnyRestorer)
 
-def apply_controls(config: ControlConfig, restorer: AnyRestorerT) -> AnyRestorerT:
+
+def open_restorer(config: ControlConfig) -> Restorer:
+    return _with_controls(config, Restorer(config.model, config.backend))
+
+
+def open_for_flight(config: ControlConfig) -> AnyRestorer:
+    """A stand-in, if the model cannot be opened."""
+    restorer: AnyRestorer
+    try:
+        restorer = Restorer(config.model, config.backend)
+    except Exception as error:  # whatever it is, a pilot needs the picture more
+        restorer = StandIn(one_line(error))
+        logger.error("cannot open the model, so the raw picture goes out: %s", restorer.reason)
+    return _with_controls(config, restorer)
+
+
+def _with_controls(config: ControlConfig, restorer: R) -> R:
     """For a restorer just opened, which is closed again if its model refuses a control."""
     try:
         _assign(restorer, {name: getattr(config, name) for name in _ATTRIBUTES})

@@ -1,7 +1,6 @@
 """Follow a running stream, for whoever is watching or steering it."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,13 @@ from damenet.runtime.app.controls import change_controls, read_controls
 from damenet.runtime.app.disk import DiskGauge
 from damenet.runtime.app.pace import Pace
 from damenet.runtime.app.stand_in import AnyRestorer, StandIn
-from damenet.runtime.app.status import Problem, State, Status
+from damenet.runtime.app.status import ModelInUse, Problem, State, Status
 from damenet.runtime.app.tally import Tally
 from damenet.runtime.capture import NOMINAL_FPS
+from damenet.runtime.live.inputs.base import NO_SIGNAL, Source
+from damenet.runtime.live.inputs.live import LOSS_S
+from damenet.runtime.live.outputs.outputs import OutputState
 from damenet.runtime.restorer import Result
-from damenet.runtime.sinks.outputs import OutputState
-from damenet.runtime.sources import Source
-from damenet.runtime.sources.live import LOSS_S
 
 
 class Monitor:
@@ -33,20 +32,15 @@ class Monitor:
         self._restorer, self._source, self._clock = restorer, source, clock
         self._pace = Pace()
         self._last: tuple[Result | None, float] = None, clock()
-        self._in_hand = False
+        self._taken_s: float | None = None
         self._reported: dict[str, Problem] = {}
         self._outputs: Callable[[], Sequence[OutputState]] = tuple
         self._disk = DiskGauge(())
-        self._model = "shipped" if bundle is None else str(bundle)
-        self._backend: str | None = None
+        self._name = "shipped" if bundle is None else str(bundle)
         if isinstance(restorer, StandIn):
             self.report("model", Problem("no model, raw picture", restorer.reason))
-        else:
-            backend = restorer.backend
-            self._model += f" ({backend.manifest.profile}, {backend.manifest.precision})"
-            self._backend = backend.name
-            if backend.reason:
-                self.report("model", Problem("the model is on the CPU", backend.reason, "warning"))
+        elif reason := restorer.backend.reason:
+            self.report("model", Problem("the model is on the CPU", reason, "warning"))
 
     def watch_outputs(self, states: Callable[[], Sequence[OutputState]]) -> None:
         self._outputs = states
@@ -57,7 +51,7 @@ class Monitor:
 
     def take(self) -> None:
         """A frame has gone to the restorer, so the camera is not to blame for the wait."""
-        self._in_hand = True
+        self._taken_s = self._clock()
 
     def update(self, result: Result) -> None:
         now_s, (last, last_s) = self._clock(), self._last
@@ -75,7 +69,7 @@ class Monitor:
             duration_s = now_s - last_s
         self._pace.add(now_s, result.dropped, self._restorer.min_fps, result.latency_ms / 1000)
         self.tally.add(result, duration_s)
-        self._last, self._in_hand = (result, now_s), False
+        self._last, self._taken_s = (result, now_s), None
 
     def end(self) -> None:
         """Count a loss of signal that the run ends in."""
@@ -100,12 +94,17 @@ class Monitor:
         return result, self._clock() - at_s + (result.latency_ms / 1000 if result else 0.0)
 
     def status(self) -> Status:
-        (latest, at_s), pace = self._last, self._pace
+        (latest, at_s), pace, source = self._last, self._pace, self._source
         silent_s = self._clock() - at_s
-        flowing = latest is not None and self._is_recent(latest, silent_s)
-        state: State = "stalled" if self._in_hand else "lost"
+        # A slow model is not a lost camera.
+        flowing = latest is not None and silent_s < LOSS_S + latest.latency_ms / 1000
+        state: State = "lost"
+        taken_s = self._taken_s
+        held_s = 0.0 if taken_s is None else self._clock() - taken_s
         if latest and flowing:
             state = latest.mode
+        elif held_s > min(LOSS_S, silent_s / 2):  # nor is a camera's outage the restorer's doing
+            state, silent_s = "stalled", held_s
         return Status(
             state=state,
             latest=latest,
@@ -116,29 +115,24 @@ class Monitor:
             controls=self.controls,
             outputs=tuple(self._outputs()),
             free_disk_gb=self._disk.free_gb,
-            model=self._model,
-            backend=self._backend,
+            running=self.running,
             tiers=self._restorer.tiers,
             reported=tuple(self._reported.copy().values()),
-            source_problem=self._source.problem if self._source else None,
+            loss=Problem(source.loss, source.problem or "") if source else Problem(NO_SIGNAL),
         )
+
+    @property
+    def running(self) -> ModelInUse:
+        restorer = self._restorer
+        if isinstance(restorer, StandIn):
+            return ModelInUse(self._name)
+        backend, precision = restorer.backend, restorer.precision
+        name = f"{self._name} ({backend.manifest.profile}, {precision})"
+        return ModelInUse(name, restorer.model_id, backend.name, restorer.device, precision)
 
     @property
     def latest(self) -> Result | None:
         return self._last[0]
-
-    @property
-    def modes(self) -> Counter[str]:
-        return self.tally.modes
-
-    @property
-    def fps(self) -> float:
-        return self._pace.fps
-
-    @property
-    def has_signal(self) -> bool:
-        latest, at_s = self._last
-        return latest is not None and self._is_recent(latest, self._clock() - at_s)
 
     @property
     def controls(self) -> dict[str, Any]:
@@ -147,11 +141,3 @@ class Monitor:
     @property
     def bypass(self) -> bool:
         return self._restorer.bypass
-
-    @bypass.setter
-    def bypass(self, on: bool) -> None:
-        self._restorer.bypass = on
-
-    @staticmethod
-    def _is_recent(latest: Result, silent_s: float) -> bool:
-        return silent_s < LOSS_S + latest.latency_ms / 1000  # a slow model is not a lost camera

@@ -5,13 +5,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import islice
 from threading import Event, Thread
 
 from tqdm import tqdm
 
 from damenet.configs.stream import StreamConfig
-from damenet.core.frames import Frame
+from damenet.core.sizes import size_within
 from damenet.errors import DamenetError
 from damenet.runtime.app.journal import Journal
 from damenet.runtime.app.monitor import Monitor
@@ -19,12 +20,12 @@ from damenet.runtime.app.stand_in import AnyRestorer, StandIn
 from damenet.runtime.app.status import Status
 from damenet.runtime.app.watchers import Watchers
 from damenet.runtime.capture import Capture
+from damenet.runtime.live.inputs import Source
+from damenet.runtime.live.outputs.outputs import Outputs
+from damenet.runtime.live.outputs.overlay import VIEWS, View
+from damenet.runtime.live.outputs.plan import Plan
+from damenet.runtime.live.outputs.window import Window
 from damenet.runtime.restorer import Result
-from damenet.runtime.sinks.outputs import Outputs
-from damenet.runtime.sinks.overlay import VIEWS
-from damenet.runtime.sinks.plan import Plan
-from damenet.runtime.sinks.window import Window
-from damenet.runtime.sources import Source
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ class Pipeline:
         source: Source,
         restorer: AnyRestorer,
         plan: Plan,
-        draw: Callable[[Result], Frame] | None = None,
+        draw: View | None = None,
         on_result: Callable[[Result], object] | None = None,
         on_status: Sequence[Callable[[Status], None]] = (),
     ) -> None:
@@ -70,7 +71,7 @@ class Pipeline:
 
     def run(self) -> None:
         """Raises DamenetError, once every file is closed, if any part failed."""
-        config, source = self._config, self._source
+        config, source, running = self._config, self._source, self.monitor.running
         # A preview that is the only output is not one that the run can do without.
         seen = bool(config.output or config.raw_output or config.telemetry or self._on_result)
         watchers = Watchers(config, self.monitor, source.live and (seen or config.window))
@@ -79,12 +80,20 @@ class Pipeline:
             stack.enter_context(watchers).open(self._plan, self._draw)
             window = stack.enter_context(closing(Window(self._draw))) if config.window else None
             outputs = Outputs(
-                self._plan, self._draw, source.fps, source.live, config.bitrate_kbps, source=source
+                self._plan,
+                self._draw,
+                source.fps,
+                source.live,
+                config.bitrate_kbps,
+                source,
+                running.model_id,
             )
             self.monitor.watch_outputs(lambda: outputs.states)
             worker = Thread(target=self._restore, args=(outputs,), name="restore", daemon=True)
             worker.start()
             self.started.set()
+            if source.live and running.backend:
+                logger.info("model %s, id %s: %s on %s, in %s", *running)
             try:
                 self._watch(outputs, watchers, window)
             finally:
@@ -102,14 +111,6 @@ class Pipeline:
         if failures := [*no_model, *watchers.failures.values(), *outputs.failures]:
             raise DamenetError("; ".join(failures))
 
-    def check_complete(self) -> None:
-        """After `run` on a file: raise DamenetError if it was stopped, or nothing was restored."""
-        modes, latest = self.monitor.modes, self.monitor.latest
-        if self.stopped:
-            raise DamenetError(f"stopped after {modes.total()} frames, which are in the outputs")
-        if latest and modes["fault"] == modes.total():
-            raise DamenetError(f"no frame could be restored, so the output is raw: {latest.fault}")
-
     def _restore(self, outputs: Outputs) -> None:
         source, most = self._source, self._config.max_frames
         total = min(filter(None, (source.frame_count, most)), default=None)
@@ -119,7 +120,9 @@ class Pipeline:
             for capture in islice(source, most):
                 in_hand.append(capture)
                 self.monitor.take()
-                yield capture
+                picture = capture.picture  # a live source has scaled it already, on another core
+                size_hw = size_within(picture.size_hw, self._config.size)
+                yield replace(capture, picture=picture.scaled(size_hw))
 
         try:
             hidden = bool(source.live or self._on_result) or None  # None: unless on a terminal
@@ -127,8 +130,7 @@ class Pipeline:
                 for result in self._restorer.stream(captures(), live=source.live):
                     if self._ended.is_set():
                         return
-                    capture = in_hand.popleft()
-                    outputs.write(result, capture.duration_s, capture.pixel_aspect)
+                    outputs.write(result, in_hand.popleft())
                     self.monitor.update(result)
                     if self._on_result:
                         self._on_result(result)
@@ -146,7 +148,7 @@ class Pipeline:
         while not self.stopped and not self._ended.wait(_WINDOW_POLL_S if window else _POLL_S):
             if not self._source.live and outputs.failures:
                 return
-            if outputs.all_failing and not watched:
+            if outputs.all_hopeless and not watched:
                 return
             if time.monotonic() >= report_at_s:
                 report_at_s = time.monotonic() + _REPORT_S
@@ -154,7 +156,7 @@ class Pipeline:
                 status = self.monitor.status()
                 for report in self._on_status:
                     report(status)
-            key = window.show(self.monitor.latest, self.monitor.has_signal) if window else ""
+            key = window.show(self.monitor.latest, self.monitor.status().signal) if window else ""
             if key == "q":
                 self.stop()
             elif key == "b":

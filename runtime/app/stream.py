@@ -1,22 +1,26 @@
 """`damenet stream` from Python: the same outputs and controls, and each result for a detector."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from threading import Thread
+from threading import Event, Thread
 from typing import Any
 
+import numpy as np
+
 from damenet.configs.stream import StreamConfig, load_stream_config
+from damenet.core.queues import BoundedQueue
 from damenet.errors import DamenetError
-from damenet.runtime.app.controls import apply_controls
-from damenet.runtime.app.handoff import Handoff
+from damenet.runtime.app.controls import open_for_flight, open_restorer
 from damenet.runtime.app.pipeline import Pipeline
-from damenet.runtime.app.stand_in import or_stand_in
+from damenet.runtime.files.clips.clip import Clip
+from damenet.runtime.files.runner import Runner
+from damenet.runtime.live.inputs import open_source
+from damenet.runtime.live.outputs.plan import plan_outputs, refuse_overlap
 from damenet.runtime.restorer import Restorer, Result
-from damenet.runtime.sinks.plan import plan_outputs, refuse_overlap
-from damenet.runtime.sources import open_source
 
 _POLL_S = 0.02
 _COMMAND_ONLY = ("demo", "window", "survey", "resume")
@@ -55,23 +59,27 @@ class Stream:
         text = config.camera or config.inputs[0]
         with ExitStack() as stack:
             source = stack.enter_context(open_source(text, config.size, config.fps))
-            plan = plan_outputs(config, source.live, None if source.live else Path(text))
-
-            def open_restorer() -> Restorer:
-                return Restorer(config.model, config.backend)
-
-            restorer = or_stand_in(open_restorer) if source.live else open_restorer()
-            self.restorer = stack.enter_context(closing(apply_controls(config, restorer)))
-            """Its controls may be changed at any time."""
-            self._results: Handoff[Result] = Handoff(source.live)
-            self._pipeline = Pipeline(config, source, restorer, plan, on_result=self._results.put)
+            self._results = BoundedQueue[Result](1, source.live)
+            self._made = Event()
+            if source.live:
+                plan = plan_outputs(config, True, None)
+                self.restorer = open_for_flight(config)
+                """Its controls may be changed at any time."""
+                stack.enter_context(closing(self.restorer))
+                put = self._results.put
+                work = self._make_pipeline(config, source, self.restorer, plan, on_result=put).run
+            else:
+                clip = Clip.alone(config, source, Path(text), self._make_pipeline)
+                runner = Runner(config, clip, lambda _, result: self._results.put(result))
+                self.restorer = stack.enter_context(open_restorer(config))
+                work = partial(_run_file, runner, self.restorer)
             self._error: BaseException | None = None
-            self._thread = Thread(target=self._run, args=(stack.pop_all(),), daemon=True)
+            self._thread = Thread(target=self._run, args=(work, stack.pop_all()), daemon=True)
         self._thread.start()
-        while self._thread.is_alive() and not self._pipeline.started.wait(_POLL_S):
-            pass
-        if not self._pipeline.started.is_set():
-            self._finish()
+        while not (self._made.wait(_POLL_S) and self._pipeline.started.wait(_POLL_S)):
+            if not self._thread.is_alive():  # as after a mistake in the settings
+                self._finish()
+                break
 
     def status(self) -> dict[str, Any]:
         """What the preview's `/status` gives."""
@@ -82,9 +90,11 @@ class Stream:
             if self._pipeline.stopped:
                 break
             # The encoders and the next frame may still be reading the originals.
-            raw = result.raw.copy()
-            frame = raw if result.frame is result.raw else result.frame.copy()
-            yield replace(result, frame=frame, raw=raw)
+            raw = result.raw_picture.mapped(np.copy)
+            is_raw = result.picture is result.raw_picture
+            yield replace(
+                result, picture=raw if is_raw else result.picture.mapped(np.copy), raw_picture=raw
+            )
         self._finish()
 
     def close(self) -> None:
@@ -102,10 +112,15 @@ class Stream:
             if kind is None:  # else it would hide the reader's own error
                 raise
 
-    def _run(self, resources: ExitStack) -> None:
+    def _make_pipeline(self, *arguments: Any, **options: Any) -> Pipeline:
+        self._pipeline = Pipeline(*arguments, **options)
+        self._made.set()
+        return self._pipeline
+
+    def _run(self, work: Callable[[], None], resources: ExitStack) -> None:
         try:
             with closing(self._results), resources:
-                self._pipeline.run()
+                work()
         except BaseException as error:
             self._error = error
 
@@ -114,6 +129,12 @@ class Stream:
         error, self._error = self._error, None
         if error:
             raise error
+
+
+def _run_file(runner: Runner, restorer: Restorer) -> None:
+    runner.run(restorer)
+    if runner.failures:
+        raise DamenetError("; ".join(runner.failures))
 
 
 def _paths_as_text(value: Any) -> Any:

@@ -2,18 +2,15 @@
 
 import logging
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from damenet.configs.stream import StreamConfig
-from damenet.core.frames import Frame
 from damenet.errors import DamenetError
 from damenet.runtime.app.monitor import Monitor
 from damenet.runtime.app.preview.server import PreviewServer
 from damenet.runtime.app.status import Problem
-from damenet.runtime.restorer import Result
-from damenet.runtime.sinks.encoder import LIVE_BITRATE_KBPS
-from damenet.runtime.sinks.plan import Plan
+from damenet.runtime.live.outputs.overlay import View
+from damenet.runtime.live.outputs.plan import Plan
 
 logger = logging.getLogger(__name__)
 
@@ -28,10 +25,13 @@ class Watchers(ExitStack):
         self._config, self._monitor, self._can_do_without = config, monitor, can_do_without
         self._retry_at_s = 0.0
 
-    def open(self, plan: Plan, draw: Callable[[Result], Frame]) -> None:
+    def open(self, plan: Plan, draw: View) -> None:
         self._open_preview()
         try:
-            self._open_mavlink(plan, draw)
+            if self._config.mavlink is not None:
+                from damenet.runtime.app.mavlink.camera import MavlinkCamera
+
+                self.enter_context(closing(MavlinkCamera(self._config, self._monitor, plan, draw)))
         except ModuleNotFoundError as error:
             if not self._can_do_without:
                 raise
@@ -56,20 +56,6 @@ class Watchers(ExitStack):
         else:
             self.failures.pop("preview", None)
             self._monitor.report("preview", None)
-
-    def _open_mavlink(self, plan: Plan, draw: Callable[[Result], Frame]) -> None:
-        config = self._config
-        if config.mavlink is None:
-            return
-        from damenet.runtime.app.mavlink.camera import MavlinkCamera, StreamAdvert
-
-        advert = None
-        if plan.advert:
-            kbps = plan.link_kbps or config.bitrate_kbps or LIVE_BITRATE_KBPS
-            advert = StreamAdvert(plan.advert.uri, kbps, draw, plan.advert.scheme, plan.codec)
-        ids = config.mavlink_system, config.mavlink_component
-        camera = MavlinkCamera(config.mavlink, ids[0], self._monitor, advert, ids[1])
-        self.enter_context(closing(camera))
 
     def _fail(self, name: str, reason: str) -> None:
         if name not in self.failures:

@@ -1,20 +1,33 @@
 """The interface of a backend. docs/bundle.md lists each graph's inputs and outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from damenet.bundle.manifest import Manifest, Network, SizeRule
-from damenet.core import motion
-from damenet.core.frames import Floats
-from damenet.core.planes import Planes
+from damenet.bundle.tensors import LAST
 
 Tensors: TypeAlias = Mapping[str, NDArray[Any]]
-Resident: TypeAlias = Any
-"""A tensor that stays where its backend computes. It never changes, and is freed when dropped."""
+State: TypeAlias = Any
+"""A stream's `last_` tensors: arrays by name, or a handle to where its backend keeps them.
+
+It never changes, so a frame that fails cannot spoil it, and it is freed when dropped.
+"""
+OPTIONAL_INPUTS = {"frame", "luma", "chroma", "tone"}
+"""A chain is given only those that its switches tell it to read."""
 BackendT = TypeVar("BackendT", bound="Backend")
+
+
+class Chain(NamedTuple):
+    """Graphs to run in turn on one padded frame. Each reads the others' outputs by name."""
+
+    graphs: tuple[Network, ...]
+    fetch: tuple[str, ...]
+    """The outputs that are wanted."""
+    size_hw: tuple[int, int]
 
 
 class Backend(ABC):
@@ -22,12 +35,16 @@ class Backend(ABC):
     manifest: Manifest
     size: SizeRule
     """The frame sizes that this backend's restorer takes; an engine's is fixed."""
+    device = "CPU"
+    """What the graphs really run on."""
+    precision = "fp32"
+    """The precision that they really run in."""
     slow_s_per_megapixel = 3.0
     """What the watchdog expects of a call until it has timed one. This suits a weak CPU."""
     reason = ""
     """Why this backend runs where engines were expected; empty if it is the one that was wanted."""
-    on_gpu = False
-    """Whether the `tone` and `warp` graphs beat their OpenCV twins here."""
+    accelerated = False
+    """Whether it runs the manifest's `device_graphs`. If not, OpenCV does their work."""
     thread_safe = False
     """Whether two threads may be in `run` at once."""
 
@@ -35,20 +52,16 @@ class Backend(ABC):
     def run(self, network: Network, inputs: Tensors) -> Tensors:
         """Run one graph, ignoring inputs that it does not declare. The caller owns the outputs."""
 
-    def run_resident(
-        self, name: Network, inputs: Tensors, keep: Collection[str], fetch: Collection[str]
-    ) -> tuple[Tensors, Mapping[str, Resident]]:
-        """As `run`, for state that need not leave the device. Any input may be a `Resident`.
-
-        Gives the outputs named in `fetch` as arrays, and the inputs and outputs named in `keep`.
-        """
-        outputs = self.run(name, inputs)
-        kept = {key: outputs[key] if key in outputs else inputs[key].copy() for key in keep}
-        return {key: outputs[key] for key in fetch}, kept
-
-    def follow(self, planes: Planes, last_output: Planes) -> Floats:
-        """The flow by which a stream's history is moved."""
-        return motion.follow(planes, last_output)
+    def run_chain(self, chain: Chain, inputs: Tensors, state: State) -> tuple[Tensors, State]:
+        """Gives the chain's outputs, and the state for the next frame."""
+        tensors = {**inputs, **state}
+        for graph in chain.graphs:
+            taken = self.manifest.all_graphs[graph].inputs
+            for name in (taken.keys() & OPTIONAL_INPUTS) - tensors.keys():
+                tensors[name] = np.zeros(taken[name].shape_at(chain.size_hw), taken[name].dtype)
+            tensors |= self.run(graph, tensors)
+        kept = {name: tensors[name.removeprefix(LAST)] for name in state}
+        return {name: tensors[name] for name in chain.fetch}, kept
 
     def interrupt(self) -> None:  # noqa: B027
         """From any thread: make every running `run` raise soon, where that is possible."""

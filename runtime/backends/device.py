@@ -1,42 +1,58 @@
-"""Everything that the TensorRT backend holds on the GPU: engines, buffers and streams' state."""
+"""Everything that the TensorRT backend holds on the GPU: engines, buffers and streams' state.
+
+Each tensor has one buffer, which all engines share by name, so they hand tensors on with no copy.
+An engine's addresses never change, which makes it safe to record in several CUDA graphs.
+"""
 
 import contextlib
+import logging
 import math
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from damenet.bundle.manifest import Network
+from damenet.bundle.tensors import LAST
 from damenet.errors import DamenetError
 from damenet.runtime.backends import nvidia
-from damenet.runtime.backends.base import Tensors
+from damenet.runtime.backends.base import OPTIONAL_INPUTS, Chain, State, Tensors
+from damenet.runtime.backends.cuda import Cuda, Replay
+
+_MOST_RECORDINGS = 256
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class DeviceTensor:
-    """A tensor in GPU memory. Nothing writes there again until this object is dropped."""
+class DeviceState:
+    """A block of GPU memory with a stream's `last_` tensors, unwritten until this is dropped.
 
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    memory: Any
+    A frame reads one block and writes another, so a stream alternates between two.
+    """
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    address: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class _Buffer:
-    is_input: bool
     host: NDArray[Any]
-    """Pinned, so that copies to and from it are asynchronous."""
-    device: Any
+    address: int
+
+
+class _Job(NamedTuple):
+    """All that one submission does. A job that comes again is replayed."""
+
+    graphs: tuple[Network, ...]
+    uploads: tuple[_Buffer, ...]
+    copies_in: tuple[tuple[int, int, int], ...]
+    copies_out: tuple[tuple[int, int, int], ...]
+    downloads: tuple[_Buffer, ...]
 
 
 class Device:
@@ -46,25 +62,21 @@ class Device:
     where a traceback would keep them alive past the context.
     """
 
-    def __init__(self, trt: Any, cuda: Any) -> None:
+    def __init__(self, trt: Any, cuda: Cuda) -> None:
         self._trt, self._cuda = trt, cuda
         self._logger = nvidia.tensorrt_logger(trt)
-        self._context: Any = None
-        self._stream: Any = None
         self._runtime: Any = None
         self._engines: dict[Network, Any] = {}
         self._executions: dict[Network, Any] = {}
-        self._buffers: dict[Network, dict[str, _Buffer]] = {}
-        self._allocations: list[Any] = []
-        self._spare: dict[int, deque[Any]] = defaultdict(deque)
-        """By size in bytes, the memory of dropped `DeviceTensor`s. Any thread may add to it."""
+        self._buffers: dict[tuple[str, tuple[int, ...], Any], _Buffer] = {}
+        self._inputs: dict[Network, dict[str, _Buffer]] = {}
+        self._outputs: dict[Network, dict[str, _Buffer]] = {}
+        self._replays: dict[_Job, Replay] = {}
+        self._spare: dict[int, deque[int]] = defaultdict(deque)
+        """By size in bytes, the blocks of dropped states. Any thread may add to it."""
 
     def load(self, plans: dict[Network, Path]) -> None:
-        # TensorRT works in the primary context; a fresh one gives "invalid resource handle".
-        context = self._cuda.Device(0).retain_primary_context()
-        context.push()
-        self._context = context
-        self._stream = self._cuda.Stream()
+        self._cuda.open()
         self._runtime = self._trt.Runtime(self._logger)
         for network, path in plans.items():
             self._engines[network] = self._runtime.deserialize_cuda_engine(path.read_bytes())
@@ -72,68 +84,54 @@ class Device:
             self._executions[network] = self._engines[network].create_execution_context()
             self._require(self._executions[network] is not None, f"prepare {path}")
             self._bind(network)
-            # The first run loads kernels. It should not fall on a frame in flight.
-            zeros = {name: buffer.host for name, buffer in self._buffers[network].items()}
-            self.run(network, zeros, (), ())
+            # The first run loads kernels. It cannot be recorded, and should not fall on a frame.
+            self._queue(_Job((network,), tuple(self._inputs[network].values()), (), (), ()))
+            self._cuda.wait()
 
     def tensors(self, network: Network) -> dict[str, tuple[tuple[int, ...], str]]:
-        buffers = self._buffers[network].items()
+        buffers = (self._inputs[network] | self._outputs[network]).items()
         return {name: (buffer.host.shape, buffer.host.dtype.name) for name, buffer in buffers}
 
-    def run(
-        self,
-        network: Network,
-        inputs: Tensors,
-        keep: Collection[str],
-        fetch: Collection[str] | None,
-    ) -> tuple[Tensors, dict[str, DeviceTensor]]:
-        """As `Backend.run_resident`. With no `fetch`, every output is fetched."""
-        buffers = self._buffers[network]
-        placed: dict[str, DeviceTensor] = {}
-        uploads = []
-        for name, buffer in buffers.items():
-            if not buffer.is_input:
-                continue
-            given: Any = inputs[name]
-            host = buffer.host
-            if (given.shape, given.dtype) != (host.shape, host.dtype):
-                raise DamenetError(
-                    f"the {network}'s engine takes {name} as {host.shape} {host.dtype}, "
-                    f"not {given.shape} {given.dtype}"
-                )
-            if isinstance(given, DeviceTensor):
-                placed[name] = given
-            else:
-                np.copyto(host, given)
-                uploads.append(name)
-        placed |= {name: self._lend(buffers[name].host) for name in keep if name not in placed}
-        if fetch is None:
-            fetch = [name for name, buffer in buffers.items() if not buffer.is_input]
-        self._execute(network, placed, uploads, fetch)
-        fetched = {name: buffers[name].host.copy() for name in fetch}
-        return fetched, {name: placed[name] for name in keep}
+    def run(self, chain: Chain, inputs: Tensors, state: State) -> tuple[Tensors, State]:
+        """As `Backend.run_chain`, with one submission and one wait."""
+        taken: dict[str, _Buffer] = {}
+        made: dict[str, _Buffer] = {}
+        for graph in chain.graphs:
+            taken |= {name: each for name, each in self._inputs[graph].items() if name not in made}
+            made |= self._outputs[graph]
+        kept = [name for name in taken if name.startswith(LAST) and state]
+        is_resident = isinstance(state, DeviceState)
+        given = inputs if is_resident else {**inputs, **state}
+        absent = (OPTIONAL_INPUTS - given.keys()) | set(kept if is_resident else ())
+        uploads = [_staged(name, given[name], taken[name]) for name in taken if name not in absent]
+
+        sizes = [taken[name].host.nbytes for name in kept]
+        new_state = self._lent(sum(sizes)) if kept else state
+        copies_in, copies_out, offset = [], [], 0
+        for name, size in zip(kept, sizes, strict=True):
+            if is_resident:
+                copies_in.append((taken[name].address, state.address + offset, size))
+            source = made[name.removeprefix(LAST)].address
+            copies_out.append((new_state.address + offset, source, size))
+            offset += size
+        downloads = tuple(made[name] for name in chain.fetch)
+        job = _Job(chain.graphs, tuple(uploads), tuple(copies_in), tuple(copies_out), downloads)
+        try:
+            self._replay(job)()
+        finally:
+            self._cuda.wait()
+        return {name: made[name].host.copy() for name in chain.fetch}, new_state
 
     def release(self) -> None:
-        if self._context is None:
-            return
-        # After a GPU fault every CUDA call fails, and the context must be popped all the same.
         try:
-            with contextlib.suppress(self._cuda.Error):
-                if self._stream is not None:
-                    self._stream.synchronize()
-            self._executions.clear()
-            self._engines.clear()
-            self._runtime = None
-            hosts = [each.host.base for graph in self._buffers.values() for each in graph.values()]
-            for memory in (*self._allocations, *hosts):
+            if self._runtime is not None:
                 with contextlib.suppress(self._cuda.Error):
-                    memory.free()  # type: ignore[union-attr]
-            self._allocations.clear()
-            self._buffers.clear()
-            self._stream = None
+                    self._cuda.wait()
+            for held in (self._replays, self._executions, self._engines, self._buffers):
+                held.clear()
+            self._runtime, self._inputs, self._outputs = None, {}, {}
         finally:
-            self._context.pop()
-            self._context = None
+            self._cuda.close()
 
     def _bind(self, network: Network) -> None:
         count = self._engines[network].num_io_tensors
@@ -145,49 +143,56 @@ class Device:
                 largest = self._engines[network].get_tensor_profile_shape(name, 0)[-1]
                 shaped = self._executions[network].set_input_shape(name, largest)
                 self._require(shaped, f"set the shape of {name}")
-        buffers = self._buffers[network] = {}
+        self._inputs[network], self._outputs[network] = {}, {}
         for name in names:
             shape = tuple(self._executions[network].get_tensor_shape(name))
-            dtype = self._trt.nptype(self._engines[network].get_tensor_dtype(name))
-            device = self._allocate(math.prod(shape) * np.dtype(dtype).itemsize)
-            buffers[name] = _Buffer(
-                name in inputs, self._cuda.pagelocked_zeros(shape, dtype), device
-            )
-
-    def _allocate(self, size: int) -> Any:
-        self._allocations.append(self._cuda.mem_alloc(size))
-        return self._allocations[-1]
-
-    def _lend(self, like: NDArray[Any]) -> DeviceTensor:
-        spare = self._spare[like.nbytes]
-        memory = spare.pop() if spare else self._allocate(like.nbytes)
-        tensor = DeviceTensor(like.shape, like.dtype, memory)
-        weakref.finalize(tensor, spare.append, memory)
-        return tensor
-
-    def _execute(
-        self,
-        network: Network,
-        placed: dict[str, DeviceTensor],
-        uploads: Collection[str],
-        downloads: Collection[str],
-    ) -> None:
-        """Tensors that are not `placed` use the graph's own buffers."""
-        buffers = self._buffers[network]
-        places = {n: placed[n].memory if n in placed else b.device for n, b in buffers.items()}
-        for name, memory in places.items():
-            bound = self._executions[network].set_tensor_address(name, int(memory))
+            dtype = np.dtype(self._trt.nptype(self._engines[network].get_tensor_dtype(name)))
+            if (key := (name, shape, dtype)) not in self._buffers:
+                address = self._cuda.allocate(math.prod(shape) * dtype.itemsize)
+                self._buffers[key] = _Buffer(self._cuda.pinned(shape, dtype), address)
+            (self._inputs if name in inputs else self._outputs)[network][name] = self._buffers[key]
+            bound = self._executions[network].set_tensor_address(name, self._buffers[key].address)
             self._require(bound, f"bind {name}")
-        try:
-            for name in uploads:
-                self._cuda.memcpy_htod_async(places[name], buffers[name].host, self._stream)
-            started = self._executions[network].execute_async_v3(self._stream.handle)
-            self._require(started, f"run the {network}")
-            for name in downloads:
-                self._cuda.memcpy_dtoh_async(buffers[name].host, places[name], self._stream)
-        finally:
-            self._stream.synchronize()
+
+    def _lent(self, size: int) -> DeviceState:
+        spare = self._spare[size]
+        state = DeviceState(spare.pop() if spare else self._cuda.allocate(size))
+        weakref.finalize(state, spare.append, state.address)
+        return state
+
+    def _replay(self, job: _Job) -> Replay:
+        queue = partial(self._queue, job)
+        if job not in self._replays and len(self._replays) < _MOST_RECORDINGS:
+            try:
+                self._replays[job] = self._cuda.recorded(queue)
+            except (self._cuda.Error, DamenetError) as error:
+                _log.info("%s cannot be replayed as a CUDA graph: %s", job.graphs[0], error)
+                self._replays[job] = queue
+        return self._replays.get(job, queue)
+
+    def _queue(self, job: _Job) -> None:
+        for buffer in job.uploads:
+            self._cuda.upload(buffer.address, buffer.host)
+        for copy in job.copies_in:
+            self._cuda.copy(*copy)
+        for graph in job.graphs:
+            started = self._executions[graph].execute_async_v3(self._cuda.stream)
+            self._require(started, f"run the {graph}")
+        for copy in job.copies_out:
+            self._cuda.copy(*copy)
+        for buffer in job.downloads:
+            self._cuda.download(buffer.host, buffer.address)
 
     def _require(self, succeeded: bool, action: str) -> None:
         if not succeeded:
             raise DamenetError(f"TensorRT could not {action} ({self._logger.take_errors()})")
+
+
+def _staged(name: str, given: NDArray[Any], buffer: _Buffer) -> _Buffer:
+    host = buffer.host
+    if (given.shape, given.dtype) != (host.shape, host.dtype):
+        raise DamenetError(
+            f"the engine takes {name} as {host.shape} {host.dtype}, not {given.shape} {given.dtype}"
+        )
+    np.copyto(host, given)
+    return buffer

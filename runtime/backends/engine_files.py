@@ -30,9 +30,13 @@ def rebuild_advice(bundle: Path, manifest: Manifest) -> str:
 def usable_engines(
     bundle: Path, manifest: Manifest, tensorrt_version: str, gpu: str
 ) -> dict[Network, EngineRecord]:
-    """Each engine's record, if all are whole and were built here from the bundle's graphs."""
+    """Each engine's record, if all are whole and were built here from the bundle's graphs.
+
+    The networks' engines are enough to run, so the device graphs' may all be absent.
+    """
     records = {record.network: record for record in manifest.engines}
-    for network in manifest.graphs:
+    graphs = manifest.all_graphs if records.keys() & manifest.device_graphs else manifest.graphs
+    for network in graphs:
         problem = (
             _problem(bundle, manifest, records[network], tensorrt_version, gpu)
             if network in records
@@ -40,7 +44,7 @@ def usable_engines(
         )
         if problem:
             raise DamenetError(f"{problem}: {rebuild_advice(bundle, manifest)}")
-    return {network: records[network] for network in manifest.graphs}
+    return {network: records[network] for network in graphs}
 
 
 def _problem(
@@ -53,7 +57,7 @@ def _problem(
         return f"{path} was built by TensorRT {record.tensorrt}, not {tensorrt_version}"
     if record.gpu != gpu:
         return f"{path} was built for {record.gpu}, not {gpu}{_power_advice(record)}"
-    graph_sha256 = manifest.graphs[record.network].graph.sha256
+    graph_sha256 = manifest.all_graphs[record.network].graph.sha256
     if (record.graph_sha256, record.precision) != (graph_sha256, manifest.precision):
         return f"{path} was built from another model"
     if not path.is_file() or describe_file(path).sha256 != record.sha256:

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.metadata
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -46,6 +47,8 @@ def onnxruntime_problem() -> str | None:
 def import_onnxruntime() -> Any:
     if problem := onnxruntime_problem():
         raise DamenetError(problem)
+    # Its official builds otherwise store a device ID and report to Microsoft, from the import on.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     return importlib.import_module("onnxruntime")
 
 

@@ -8,6 +8,7 @@ from collections import deque
 from typing import Any
 
 from damenet.errors import DamenetError
+from damenet.runtime.backends.cuda import Cuda, CudaPython, PyCuda
 
 _log = logging.getLogger(__name__)
 _MIN_TENSORRT = (10, 3)
@@ -31,29 +32,23 @@ def import_tensorrt() -> Any:
     return trt
 
 
-def import_cuda() -> Any:
-    """pycuda's driver module, initialised, with at least one GPU."""
-    cuda = _imported(
-        "pycuda.driver",
-        "with the CUDA toolkit installed, run PATH=/usr/local/cuda/bin:$PATH pip install pycuda",
-    )
-    try:
-        cuda.init()
-        cuda.Device(0)
-    except cuda.Error as error:
-        raise DamenetError(
-            f"CUDA finds no GPU ({error}): check the NVIDIA driver, and on a Jetson that this "
-            "user is in the video group"
-        ) from error
-    return cuda
-
-
-def describe_gpu(cuda: Any) -> str:
-    """Every Orin calls itself "Orin", so the name alone does not say where an engine belongs."""
-    device = cuda.Device(0)
-    major, minor = device.compute_capability()
-    count = device.get_attribute(cuda.device_attribute.MULTIPROCESSOR_COUNT)
-    return f"{device.name()} (SM {major}.{minor}, {count} multiprocessors)"
+def import_cuda() -> Cuda:
+    """The first GPU, through cuda-python if that reaches it, else through pycuda."""
+    problems = []
+    for module, bindings in (("cuda.bindings.driver", CudaPython), ("pycuda.driver", PyCuda)):
+        try:
+            driver = _imported(module, "run pip install '.[tensorrt]' in the checkout")
+        except DamenetError as error:
+            problems.append(str(error))
+            continue
+        try:
+            return bindings(driver)
+        except getattr(driver, "Error", CudaPython.Error) as error:
+            problems[:0] = [
+                f"CUDA finds no GPU ({error}): check the NVIDIA driver, and on a Jetson that this "
+                "user is in the video group"
+            ]
+    raise DamenetError(problems[0])
 
 
 @functools.cache  # TensorRT goes on calling the first logger that it is given
@@ -85,4 +80,5 @@ def _imported(module: str, fix: str) -> Any:
     except (ImportError, OSError) as error:
         absent = isinstance(error, ModuleNotFoundError) and (error.name or "").startswith(package)
         cause = "is not installed" if absent else f"does not load ({error})"
-        raise DamenetError(f"{package} {cause}: {fix}") from error
+        title = "cuda-python" if package == "cuda" else package
+        raise DamenetError(f"{title} {cause}: {fix}") from error

@@ -1,53 +1,107 @@
-"""Run a bundle's graphs on the CPU."""
+"""Run a bundle's graphs in ONNX Runtime: on the CPU, or on a GPU that it has a provider for."""
 
+import platform
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import cv2
 
-from damenet.bundle.manifest import Network, load_manifest, verified_path
+from damenet.bundle.manifest import GraphFile, Graphs, Network, load_manifest, verified_path
 from damenet.bundle.tensors import Specs, require_agreement
 from damenet.errors import DamenetError
 from damenet.runtime.backends.base import Backend, Tensors
 from damenet.runtime.backends.jetson import import_onnxruntime
-from damenet.runtime.backends.one_graph import run_as_one_graph, skips_condition
 
+_CPU = "CPUExecutionProvider"
+# TensorRT's provider is left out: it would build an engine in mid-stream, at each new size.
+_GPU_PROVIDERS = ("CUDAExecutionProvider", "ROCMExecutionProvider", "DmlExecutionProvider")
+_INTEGER_MACHINES = ("x86_64", "AMD64")  # where integer kernels were measured to be faster
 _DTYPES = {"tensor(float)": "float32", "tensor(uint8)": "uint8"}
 _MAX_THREADS = 8  # the layers are small: more threads wait on each other
 _CLIP_CROP_PX = 224
 _FATAL_ONLY = 4  # errors arrive as exceptions, and need not be printed as well
 
 
+class Runner(Protocol):
+    """One graph, loaded."""
+
+    def run(self, inputs: Tensors) -> Tensors: ...
+    def interrupt(self) -> None: ...
+
+
 class OnnxRuntimeBackend(Backend):
-    """Runs the bundle's own precision, or with `master` its FP32 graphs."""
+    """Runs the bundle's graphs as they are written, on the CPU, or with `master` its FP32 graphs.
+
+    With `fastest` it runs whichever form of each graph suits this machine, on a GPU if it can.
+    """
 
     name = "onnxruntime"
     thread_safe = True
 
-    def __init__(self, bundle: Path, master: bool = False) -> None:
+    def __init__(self, bundle: Path, master: bool = False, fastest: bool = False) -> None:
         self.manifest = load_manifest(bundle)
         self.size = self.manifest.size
-        self._sessions = {}
+        self._bundle = bundle
+        self._runners: dict[Network, Runner] = {}
+        if fastest:
+            self._open_fastest()
+            return
+        self.precision = "fp32" if master else self.manifest.precision
         for network, graphs in self.manifest.graphs.items():
-            path = verified_path(bundle, graphs.master if master else graphs.graph)
-            # OpenCV's count respects a container's CPU limit, which ONNX Runtime's own does not.
-            threads = 1 if self._is_small(network) else min(cv2.getNumberOfCPUs(), _MAX_THREADS)
-            session = _Session(path, not master and self.manifest.precision == "int8", threads)
-            if self.manifest.format_version >= 3:
-                session.require(graphs.inputs, graphs.outputs)
-            self._sessions[network] = session
+            file = graphs.master if master else graphs.graph
+            self._open(network, file, simulate_int8=self.precision == "int8")
 
     def run(self, network: Network, inputs: Tensors) -> Tensors:
-        if skips_condition(self, network, inputs):
-            return run_as_one_graph(self, inputs)
-        return self._sessions[network].run(inputs)
+        return self._runners[network].run(inputs)
 
     def interrupt(self) -> None:
-        for session in list(self._sessions.values()):
-            session.interrupt()
+        for runner in list(self._runners.values()):
+            runner.interrupt()
 
     def close(self) -> None:
-        self._sessions.clear()
+        self._runners.clear()
+
+    def _open_fastest(self) -> None:
+        if provider := gpu_provider():
+            try:
+                return self._open_on_gpu(provider)
+            except DamenetError as error:
+                self.reason = str(error)
+        self._open_on_cpu()
+
+    def _open_on_gpu(self, provider: str) -> None:
+        """These providers would run Q/DQ as extra layers, so an INT8 bundle gives its masters."""
+        precision = "fp16" if self.manifest.precision == "fp16" else "fp32"
+        for network, graphs in self.manifest.graphs.items():
+            if self._is_small(network):
+                self._open(network, graphs.master)
+            else:
+                self._open(
+                    network, graphs.graph if precision == "fp16" else graphs.master, provider
+                )
+        self.device = f"GPU ({provider.removesuffix('ExecutionProvider')})"
+        self.precision = precision
+        self.thread_safe = False  # DirectML takes one call at a time
+
+    def _open_on_cpu(self) -> None:
+        """FP16, and Q/DQ as TensorRT wants it, are slower on a CPU than the FP32 masters."""
+        files = {network: cpu_form(graphs) for network, graphs in self.manifest.graphs.items()}
+        for network, file in files.items():
+            self._open(network, file)
+        integer = [
+            name for name, file in files.items() if file != self.manifest.graphs[name].master
+        ]
+        tiers = ["photo" if name == "restorer" else name for name in integer]
+        self.precision = f"fp32, {' and '.join(tiers)} in int8" if integer else "fp32"
+
+    def _open(
+        self, network: Network, file: GraphFile, provider: str = _CPU, simulate_int8: bool = False
+    ) -> None:
+        threads = 1 if self._is_small(network) else cpu_threads()
+        session = Session(verified_path(self._bundle, file), threads, simulate_int8, provider)
+        graphs = self.manifest.all_graphs[network]
+        session.require(graphs.inputs, graphs.outputs)
+        self._runners[network] = session
 
     def _is_small(self, network: Network) -> bool:
         """Each tiny layer would wait for a second thread, whose core the encoder may be holding."""
@@ -55,8 +109,27 @@ class OnnxRuntimeBackend(Backend):
         return network == "condition" or (network == "perceiver" and is_compact)
 
 
-class _Session:
-    def __init__(self, path: Path, int8: bool, threads: int) -> None:
+def gpu_provider() -> str | None:
+    """One that ONNX Runtime was built with. Its libraries, or the GPU, may still be missing."""
+    available = import_onnxruntime().get_available_providers()
+    return next((provider for provider in _GPU_PROVIDERS if provider in available), None)
+
+
+def cpu_form(graphs: Graphs) -> GraphFile:
+    return (graphs.integer if platform.machine() in _INTEGER_MACHINES else None) or graphs.master
+
+
+def cpu_threads() -> int:
+    """OpenCV's count respects a container's CPU limit, which ONNX Runtime's own does not."""
+    return min(cv2.getNumberOfCPUs(), _MAX_THREADS)
+
+
+class Session:
+    """With `simulate_int8`, Q/DQ rounds as TensorRT does, and the arithmetic stays in floats."""
+
+    def __init__(
+        self, path: Path, threads: int, simulate_int8: bool = False, provider: str = _CPU
+    ) -> None:
         self._path = path
         self._onnxruntime = onnxruntime = import_onnxruntime()
         graph = path.read_bytes()
@@ -66,21 +139,23 @@ class _Session:
         # Threads spin from one layer to the next, but not between frames, when decoding and
         # encoding need the cores.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        if int8:
+        if simulate_int8:
             from damenet.runtime.backends.rounding import quantising_in_fp32  # loads onnx
 
             graph = quantising_in_fp32(graph)
-            # Its own integer kernels saturate on CPUs without VNNI.
             options.add_session_config_entry("session.disable_quant_qdq", "1")
         try:
+            # Its fallback would move to the CPU, at any time, without telling us.
             self._session = onnxruntime.InferenceSession(
-                graph, options, providers=["CPUExecutionProvider"]
+                graph, options, providers=[provider], enable_fallback=False
             )
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise DamenetError(
-                f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: upgrade it, or "
-                f"export the bundle again ({' '.join(str(error).split())})"
+                f"ONNX Runtime {onnxruntime.__version__} cannot load {path} in {provider}: upgrade "
+                f"it, or export the bundle again ({' '.join(str(error).split())})"
             ) from error
+        if provider not in self._session.get_providers():
+            raise DamenetError(f"{provider} did not start: check the GPU's driver and libraries")
         self._inputs = [tensor.name for tensor in self._session.get_inputs()]
         self._outputs = [tensor.name for tensor in self._session.get_outputs()]
         self._running: list[Any] = []

@@ -1,38 +1,45 @@
-"""Run a bundle's engines with TensorRT 10.3 or later and pycuda.
+"""Run a bundle's engines with TensorRT 10.3 or later.
 
 A CUDA context is current only on the thread that pushed it. So one thread makes, uses and frees
 everything on the GPU, and any other thread may call the backend. Ctrl-C reaches only the main
 thread, and therefore never lands between a copy and its synchronisation.
 """
 
+import logging
 import weakref
-from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from damenet.bundle.manifest import Network, load_manifest, located
 from damenet.bundle.tensors import require_agreement
 from damenet.errors import DamenetError
 from damenet.runtime.backends import nvidia
-from damenet.runtime.backends.base import Backend, Resident, Tensors
+from damenet.runtime.backends.base import Backend, Chain, State, Tensors
 from damenet.runtime.backends.device import Device
 from damenet.runtime.backends.engine_files import rebuild_advice, usable_engines
-from damenet.runtime.backends.one_graph import run_as_one_graph, skips_condition
 from damenet.runtime.backends.worker import Worker
 
 _CLOSE_WAIT_S = 1.0
+
+_log = logging.getLogger(__name__)
 
 
 class TensorRTBackend(Backend):
     name = "tensorrt"
     slow_s_per_megapixel = 0.2
-    on_gpu = True
     thread_safe = True
 
     def __init__(self, bundle: Path) -> None:
         self.manifest = load_manifest(bundle)
         trt, cuda = nvidia.import_tensorrt(), nvidia.import_cuda()
-        self.gpu = nvidia.describe_gpu(cuda)
+        self.gpu = self.device = cuda.gpu
+        self.precision = self.manifest.precision
         records = usable_engines(bundle, self.manifest, trt.__version__, self.gpu)
+        self.accelerated = records.keys() == self.manifest.all_graphs.keys()
+        if not self.accelerated:
+            advice = rebuild_advice(bundle, self.manifest)
+            _log.warning(
+                "%s lacks engines for motion and the curve, which is slow: %s", bundle, advice
+            )
         self.size = self.manifest.size.model_copy(update={"fixed_hw": records["restorer"].size_hw})
         plans = {network: located(bundle) / record.file for network, record in records.items()}
 
@@ -42,10 +49,9 @@ class TensorRTBackend(Backend):
         self._release = weakref.finalize(self, _release, self._worker, device)
         try:
             self._worker.submit(lambda: device.load(plans)).result()
-            for network, graph in self.manifest.graphs.items():
-                if self.manifest.format_version >= 3:
-                    found = device.tensors(network)
-                    require_agreement(plans[network], graph.tensors, found, self.size.fixed_hw)
+            for network, path in plans.items():
+                listed = self.manifest.all_graphs[network].tensors
+                require_agreement(path, listed, device.tensors(network), self.size.fixed_hw)
         except BaseException as error:
             self.close()
             if isinstance(error, DamenetError):
@@ -58,22 +64,14 @@ class TensorRTBackend(Backend):
             raise
 
     def run(self, network: Network, inputs: Tensors) -> Tensors:
-        if skips_condition(self, network, inputs):
-            return run_as_one_graph(self, inputs)
-        return self._run(network, inputs, (), None)[0]
+        fetch = tuple(self.manifest.all_graphs[network].outputs)
+        return self.run_chain(Chain((network,), fetch, self.size.fixed_hw or (0, 0)), inputs, {})[0]
 
-    def run_resident(
-        self, name: Network, inputs: Tensors, keep: Collection[str], fetch: Collection[str]
-    ) -> tuple[Tensors, Mapping[str, Resident]]:
-        return self._run(name, inputs, keep, fetch)
-
-    def _run(
-        self, name: Network, inputs: Tensors, keep: Collection[str], fetch: Collection[str] | None
-    ) -> tuple[Tensors, Mapping[str, Resident]]:
+    def run_chain(self, chain: Chain, inputs: Tensors, state: State) -> tuple[Tensors, State]:
         if not self._release.alive:
             raise DamenetError("the TensorRT backend is closed")
         device = self._device
-        return self._worker.submit(lambda: device.run(name, inputs, keep, fetch)).result()
+        return self._worker.submit(lambda: device.run(chain, inputs, state)).result()
 
     def close(self) -> None:
         self._release()

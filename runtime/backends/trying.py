@@ -13,10 +13,13 @@ def try_every_graph(backend: Backend) -> None:
     try:
         perception = model.perceive(frame)
         condition = model.condition(perception, np.ones_like(perception.scores), "photo")
-        model.apply(frame, condition)
-        for network, graph in backend.manifest.graphs.items():
+        model.through("restorer", frame, condition.tensors)
+        manifest = backend.manifest
+        for network, graph in (
+            manifest.all_graphs if backend.accelerated else manifest.graphs
+        ).items():
             if network not in ("perceiver", "condition", "restorer"):
                 ones = {n: np.ones(s.shape_at(size_hw), s.dtype) for n, s in graph.inputs.items()}
-                check_finite(network, backend.run(network, {**ones, **condition.tensors}))
+                check_finite(network, backend.run(network, ones))
     except NotFiniteError as error:
         raise DamenetError(f"{error}: export it again, in a higher --precision") from error

@@ -10,14 +10,16 @@ import numpy as np
 
 from damenet.core.frames import Frame
 from damenet.core.photos import Photo
+from damenet.core.picture import Picture
+from damenet.core.video import check_frame_size
 from damenet.errors import DamenetError
 from damenet.mdur.clips import ClipWeather
 from damenet.mdur.tasks import FACTORS, Task
 from damenet.runtime.app.demo.walker import Walker
 from damenet.runtime.capture import Capture
+from damenet.runtime.live.inputs.base import Source
+from damenet.runtime.live.outputs.overlay import side_by_side
 from damenet.runtime.restorer import Result
-from damenet.runtime.sinks.overlay import side_by_side
-from damenet.runtime.sources.base import Source, check_frame_size
 
 SHIPPED_PHOTO = Path(__file__).with_name("palace.jpg")
 _CREDIT = "Photo: danielbuechele, CC BY 2.0"
@@ -40,7 +42,6 @@ _SEEDS = dict(zip(FACTORS, (6, 3, 2, 5, 5, 6, 5, 5), strict=True))
 
 class DemoSource(Source):
     live = False
-    takes_size = True
 
     def __init__(
         self, photo: Path, size_wh: tuple[int, int] | None = None, fps: float | None = None
@@ -74,12 +75,12 @@ class DemoSource(Source):
                 share = into_s / _CHANGE_S
                 before = self._in_weather(clean, _SCENES[scene - 1], index)
                 frame = cv2.addWeighted(frame, share, before, 1 - share, 0)
-            yield Capture(frame, index, time_s)
+            yield Capture(Picture(frame), index, time_s)
 
     def close(self) -> None:
         self._closed = True
 
-    def draw(self, result: Result) -> Frame:
+    def draw(self, result: Result) -> Picture:
         """Side by side, naming the weather that was really added. In snow, the figure is ringed."""
         factors = _SCENES[int(result.time // _SCENE_S)]
         weather = " + ".join(factors).replace("over_", "over-").replace("_", " ") or "clear"
@@ -88,8 +89,8 @@ class DemoSource(Source):
             raw, frame = result.raw.copy(), result.frame.copy()
             for picture in (raw, frame):
                 self.walker.ring(picture, self.walker_xy(result.index))
-            result = replace(result, raw=raw, frame=frame)
-        return side_by_side(result, f"Input: {weather}", self._credit)
+            result = replace(result, raw_picture=Picture(raw), picture=Picture(frame))
+        return Picture(side_by_side(result, f"Input: {weather}", self._credit))
 
     def walker_xy(self, index: int) -> tuple[int, int]:
         """Where the figure's middle is in this frame."""

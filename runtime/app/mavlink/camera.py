@@ -3,21 +3,23 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from threading import Event, Thread
-from typing import Any, NamedTuple
+from typing import Any
 
 from pymavlink.dialects.v20 import common as mavlink
 
 from damenet import __version__
-from damenet.core.frames import Frame
+from damenet.configs.stream import CAMERA_COMPONENTS, StreamConfig
 from damenet.errors import DamenetError
 from damenet.runtime.app.mavlink.link import Link
 from damenet.runtime.app.mavlink.parameters import NAMES, Parameters
 from damenet.runtime.app.mavlink.reports import Reporter
 from damenet.runtime.app.monitor import Monitor
 from damenet.runtime.app.status import Problem
-from damenet.runtime.restorer import Result
+from damenet.runtime.live.outputs.encoder import LIVE_BITRATE_KBPS
+from damenet.runtime.live.outputs.overlay import View
+from damenet.runtime.live.outputs.plan import Plan
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +27,8 @@ _REPORT_S = 1.0
 _POLL_S = 0.1
 _GONE_S = 5.0
 """A component that sends no heartbeat for this long has left."""
+_ANNOUNCE_AGAIN_S = 10.0
+"""A station can be heard before it has found the vehicle, and until then takes no parameters."""
 _STREAM_ID = 1
 _OLD_REQUESTS = {  # ground stations try these as well as MAV_CMD_REQUEST_MESSAGE
     mavlink.MAV_CMD_REQUEST_CAMERA_INFORMATION: mavlink.MAVLINK_MSG_ID_CAMERA_INFORMATION,
@@ -47,33 +51,22 @@ _ENCODINGS = {
 _URI_BYTES = 160
 
 
-class StreamAdvert(NamedTuple):
-    port: int | str
-    """The port to listen on, or for RTSP the URL to play."""
-    bitrate_kbps: int
-    draw: Callable[[Result], Frame]
-    """The view that is sent, which sets the picture's size."""
-    scheme: str = "rtp"
-    codec: str = "h264"
-
-
 class MavlinkCamera:
-    def __init__(
-        self,
-        address: str,
-        system: int,
-        monitor: Monitor,
-        advert: StreamAdvert | None,
-        component: int = mavlink.MAV_COMP_ID_CAMERA,
-    ) -> None:
-        self._link = Link(address, system, component)
+    def __init__(self, config: StreamConfig, monitor: Monitor, plan: Plan, draw: View) -> None:
+        """`draw` is the view that is sent, which sets the picture's size."""
+        self._link = Link(str(config.mavlink), config.mavlink_system, config.mavlink_component)
         self._mav = self._link.mav
-        self._monitor, self._advert = monitor, advert
+        self._monitor, self._draw, self._codec = monitor, draw, plan.codec
+        self._kbps = plan.link_kbps or config.bitrate_kbps or LIVE_BITRATE_KBPS
+        self._is_camera = config.mavlink_component in CAMERA_COMPONENTS
+        # A station that finds a camera with no stream and no shutter hides its own record button.
+        self._advert = plan.advert if self._is_camera else None
         self._reporter = Reporter(self._mav)
         self._parameters = Parameters(monitor)
         self._told_values = self._parameters.read()
         self._started_s = time.monotonic()
         self._twin_heard_s = self._station_heard_s = -math.inf
+        self._announce_at_s = math.inf
         self._closed = Event()
         self._thread = Thread(target=self._serve, name="mavlink", daemon=True)
         self._thread.start()
@@ -93,8 +86,9 @@ class MavlinkCamera:
         self._link.close()
 
     def _report(self) -> None:
+        kind = mavlink.MAV_TYPE_CAMERA if self._is_camera else mavlink.MAV_TYPE_ONBOARD_CONTROLLER
         self._mav.heartbeat_send(
-            mavlink.MAV_TYPE_CAMERA, mavlink.MAV_AUTOPILOT_INVALID, 0, 0, mavlink.MAV_STATE_ACTIVE
+            kind, mavlink.MAV_AUTOPILOT_INVALID, 0, 0, mavlink.MAV_STATE_ACTIVE
         )
         problem = None
         if self._link.problem:
@@ -106,6 +100,9 @@ class MavlinkCamera:
         # A camera takes a moment to open, which is no loss of signal.
         if status.latest or status.silent_s > _GONE_S:
             self._reporter.report(status, self._uptime_ms())
+        if time.monotonic() >= self._announce_at_s:
+            self._announce_at_s = math.inf
+            self._send_parameters(NAMES)
         values = self._parameters.read()
         self._send_parameters([name for name in NAMES if values[name] != self._told_values[name]])
 
@@ -127,6 +124,9 @@ class MavlinkCamera:
         elif kind == "HEARTBEAT" and message.type == mavlink.MAV_TYPE_GCS:
             if now_s - self._station_heard_s > _GONE_S:
                 self._reporter.start_afresh()
+                # With ArduPilot, QGroundControl asks only the autopilot for its parameters.
+                self._send_parameters(NAMES)
+                self._announce_at_s = now_s + _ANNOUNCE_AGAIN_S
             self._station_heard_s = now_s
         system = getattr(message, "target_system", None)
         component = getattr(message, "target_component", None)
@@ -185,6 +185,8 @@ class MavlinkCamera:
 
     def _reply(self, message_id: int) -> Any:
         now_ms = self._uptime_ms()
+        if self._advert is None:
+            return None
         if message_id == mavlink.MAVLINK_MSG_ID_CAMERA_INFORMATION:
             return self._camera_information()
         if message_id == mavlink.MAVLINK_MSG_ID_CAMERA_SETTINGS:
@@ -192,24 +194,22 @@ class MavlinkCamera:
             return self._mav.camera_settings_encode(now_ms, video, math.nan, math.nan)
         if message_id == mavlink.MAVLINK_MSG_ID_CAMERA_CAPTURE_STATUS:
             return self._mav.camera_capture_status_encode(now_ms, 0, 0, 0, 0, 0)
-        if self._advert is None:
-            return None
         if message_id == mavlink.MAVLINK_MSG_ID_VIDEO_STREAM_STATUS:
-            return self._mav.video_stream_status_encode(**self._stream_status(self._advert))
+            return self._mav.video_stream_status_encode(**self._stream_status())
         if message_id == mavlink.MAVLINK_MSG_ID_VIDEO_STREAM_INFORMATION:
             return self._mav.video_stream_information_encode(
                 count=1,
                 type=_STREAM_TYPES[self._advert.scheme],
                 name=b"damenet",
-                uri=str(self._advert.port).encode()[:_URI_BYTES],
-                encoding=_ENCODINGS[self._advert.codec],
-                **self._stream_status(self._advert),
+                uri=self._advert.uri.encode()[:_URI_BYTES],
+                encoding=_ENCODINGS[self._codec],
+                **self._stream_status(),
             )
         return None
 
     def _camera_information(self) -> Any:
         latest = self._monitor.latest
-        height, width = latest.raw.shape[:2] if latest else (0, 0)
+        height, width = latest.picture.size_hw if latest else (0, 0)
         major, minor, patch = (int(part) for part in __version__.split(".")[:3])
         return self._mav.camera_information_encode(
             time_boot_ms=self._uptime_ms(),
@@ -222,22 +222,22 @@ class MavlinkCamera:
             resolution_h=width,
             resolution_v=height,
             lens_id=0,
-            flags=mavlink.CAMERA_CAP_FLAGS_HAS_VIDEO_STREAM if self._advert else 0,
+            flags=mavlink.CAMERA_CAP_FLAGS_HAS_VIDEO_STREAM,
             cam_definition_version=0,
             cam_definition_uri=b"",
         )
 
-    def _stream_status(self, advert: StreamAdvert) -> dict[str, float]:
+    def _stream_status(self) -> dict[str, float]:
         status = self._monitor.status()
         latest = status.latest
-        height, width = advert.draw(latest).shape[:2] if latest else (0, 0)
+        height, width = self._draw(latest).size_hw if latest else (0, 0)
         return {
             "stream_id": _STREAM_ID,
             "flags": mavlink.VIDEO_STREAM_STATUS_FLAGS_RUNNING if status.signal else 0,
             "framerate": status.fps,
             "resolution_h": width,
             "resolution_v": height,
-            "bitrate": advert.bitrate_kbps * 1000,
+            "bitrate": self._kbps * 1000,
             "rotation": 0,
             "hfov": 0,
         }

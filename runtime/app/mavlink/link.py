@@ -26,9 +26,7 @@ class Link:
     """`mav` sends. pymavlink's own connections choose their protocol version through the process's
     environment, so here they only carry the bytes."""
 
-    def __init__(
-        self, address: str, system: int, component: int = mavlink.MAV_COMP_ID_CAMERA
-    ) -> None:
+    def __init__(self, address: str, system: int, component: int) -> None:
         self._udp, self._serial = _UDP.fullmatch(address), _SERIAL.fullmatch(address)
         if not self._serial and not (self._udp and 0 < int(self._udp[3]) < 65536):
             raise DamenetError(

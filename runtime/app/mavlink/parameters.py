@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, get_args
 
-from damenet.configs.stream import Switch, TierChoice
+from damenet.configs.controls import Switch, TierChoice
 from damenet.core.factors import FACTORS
 from damenet.errors import DamenetError
 from damenet.runtime.app.monitor import Monitor

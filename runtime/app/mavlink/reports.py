@@ -4,18 +4,14 @@ from typing import Any, get_args
 
 from pymavlink.dialects.v20 import common as mavlink
 
-from damenet.configs.stream import TierChoice
-from damenet.runtime.app.status import Status
+from damenet.configs.controls import TierChoice
+from damenet.core.factors import FACTORS
+from damenet.runtime.app.status import ModelInUse, Status
 
 _NAME_BYTES, _TEXT_BYTES = 10, 50
 _MAX_CHUNKS = 4
 _TIERS = (None, *get_args(TierChoice)[1:])
 _RECORDING = {"failed": -1.0, "recording": 1.0}
-_STATES = {
-    "restored": (mavlink.MAV_SEVERITY_INFO, "restoration on"),
-    "clean": (mavlink.MAV_SEVERITY_INFO, "restoration on"),
-    "bypass": (mavlink.MAV_SEVERITY_NOTICE, "bypass, raw picture"),
-}
 
 
 class Reporter:
@@ -24,14 +20,19 @@ class Reporter:
         self._texts_sent = 0
         self._told_state: tuple[int, str] | None = None
         self._told_problems: set[str] = set()
+        self._told_model: ModelInUse | None = None
 
     def start_afresh(self) -> None:
         """For a station that has just connected, and has heard nothing."""
-        self._told_state, self._told_problems = None, set()
+        self._told_state, self._told_problems, self._told_model = None, set(), None
 
     def report(self, status: Status, uptime_ms: int) -> None:
         for name, value in _figures(status).items():
             self._mav.named_value_float_send(uptime_ms, name.encode()[:_NAME_BYTES], value)
+        if status.running.backend and status.running != self._told_model:
+            self._told_model = model = status.running
+            text = f"model {model.model_id} on {model.device}, in {model.precision}"
+            self.say(mavlink.MAV_SEVERITY_INFO, text)
         problems = {problem.title: problem for problem in status.problems}
         for title in sorted(self._told_problems - problems.keys()):
             # Without frames there is no telling whether, say, the rate has recovered.
@@ -42,9 +43,7 @@ class Reporter:
                 self.say(mavlink.MAV_SEVERITY_WARNING, problem.text)
                 if problem.detail:  # apart, since a station reads warnings aloud
                     self.say(mavlink.MAV_SEVERITY_INFO, problem.detail)
-        state = _STATES.get(status.state)
-        if status.state == "clean" and status.controls["strength"] == 0:
-            state = mavlink.MAV_SEVERITY_NOTICE, "strength 0, raw picture"
+        state = _in_words(status)
         if state and state != self._told_state:
             self.say(*state)
         self._told_state, self._told_problems = state, set(problems)
@@ -61,6 +60,20 @@ class Reporter:
             self._mav.statustext_send(severity, chunk, self._texts_sent, number)
 
 
+def _in_words(status: Status) -> tuple[int, str] | None:
+    """None where a problem says it."""
+    frame = status.current
+    if frame is None or frame.mode == "fault":
+        return None
+    if frame.mode == "bypass":
+        return mavlink.MAV_SEVERITY_NOTICE, "bypass, raw picture"
+    if status.controls["strength"] == 0:
+        return mavlink.MAV_SEVERITY_NOTICE, "strength 0, raw picture"
+    if frame.left:
+        return mavlink.MAV_SEVERITY_NOTICE, f"{' + '.join(frame.left)} not removed"
+    return mavlink.MAV_SEVERITY_INFO, "restoration on"
+
+
 def _figures(status: Status) -> dict[str, float]:
     values = {
         "bypass": float(status.controls["bypass"]),
@@ -70,6 +83,7 @@ def _figures(status: Status) -> dict[str, float]:
     }
     if frame := status.current:
         values |= frame.scores | {"latency_ms": frame.latency_ms}
+        values["left"] = float(sum(1 << FACTORS.index(factor) for factor in frame.left))
     if status.free_disk_gb is not None:
         values["disk_gb"] = status.free_disk_gb
     return values

@@ -19,8 +19,10 @@ export function setText(node, text) {
 }
 
 let changedMs = 0;
+let lastHeard = null; // the board's run, and how far its clock is ahead of ours
 
 function hear(status) {
+  if (status) lastHeard = { run: status.run, aheadMs: status.clock_ms - Date.now() };
   board.status = status;
   board.asked = true;
   board.onChange();
@@ -45,11 +47,14 @@ export async function followStatus() {
 
 // Throws an error whose message is for the pilot.
 export async function change(controls) {
+  const headers = { "Content-Type": "application/json" };
+  // Once the page has given up on a change, the board must not make it.
+  if (lastHeard) headers["X-Deadline"] = `${lastHeard.run} ${Date.now() + lastHeard.aheadMs + CHANGE_TIMEOUT_MS}`;
   let response, body;
   try {
     response = await fetch("controls", {
       method: "POST",
-      headers: { "Content-Type": "application/json" },
+      headers,
       body: JSON.stringify(controls),
       signal: AbortSignal.timeout(CHANGE_TIMEOUT_MS),
     });

@@ -8,7 +8,8 @@ const STATES = {
   restored: "Restoring",
   reduced: "Correcting light only",
   held: "Too slow: raw picture",
-  left: "Left as it is",
+  partly: "Restoring in part",
+  unrestored: "Not restored: raw picture",
   clean: "Clean: left as it is",
   bypass: "Bypass: raw picture",
   fault: "Fault: raw picture",
@@ -31,15 +32,13 @@ function stateOf(status, age) {
   if (!status.signal) return status.state;
   if (age === null || age > OLD_MS) return "old";
   if (status.fallen_back) return status.tier ? "reduced" : "held";
-  // With a control holding it back, an untouched picture need not be a clean one.
-  const { factor, strength, tier } = status.controls;
-  const heldBack = strength === 0 || tier === "tone" || Object.values(factor).includes("off");
-  return status.state === "clean" && heldBack ? "left" : status.state;
+  return status.state === "restored" && status.left.length ? "partly" : status.state;
 }
 
 function doing({ controls, tier }, measured) {
   const parts = [];
-  if (measured?.active.length) parts.push(`${measured.active.map(named).join(", ")} (${tier} tier)`);
+  if (measured?.left.length) parts.push(`still in the picture: ${measured.left.map(named).join(", ")}`);
+  if (measured?.active.length) parts.push(`removing ${measured.active.map(named).join(", ")} (${tier} tier)`);
   const off = Object.keys(controls.factor).filter((factor) => controls.factor[factor] === "off");
   if (measured && off.length) parts.push(`off: ${off.map(named).join(", ")}`);
   if (measured && controls.strength < 1) parts.push(`strength ${controls.strength.toFixed(2)}`);
@@ -63,18 +62,33 @@ function outline([x, y, width, height]) {
   return shape;
 }
 
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const worded = ({ text, detail }) => capital(detail ? `${text}: ${detail}` : text);
+const span = (seconds) => (seconds < 100 ? `${Math.ceil(seconds)} s` : `${Math.round(seconds / 60)} min`);
+
+function pastLine(past) {
+  const ago = past.ago_s < 60 ? "under a minute" : `${Math.floor(past.ago_s / 60)} min`;
+  const length = past.times > 1 ? `${past.times} times, for ${span(past.total_s)} in all` : `for ${span(past.total_s)}`;
+  return [worded({ ...past, text: `${past.text} ${length}, until ${ago} ago` }), "warning"];
+}
+
 function showNotices(status, state) {
-  const problems = [...(status?.problems ?? [])];
-  // The headline and the recording's line say their own problem; each need only add the reason.
-  const failure = problems.findIndex(({ text }) => text.endsWith("recording failed"));
-  const worded = ({ text, detail }) => capital(detail ? `${text}: ${detail}` : text);
-  const recording = failure < 0 ? RECORDING[status?.recording] : worded(...problems.splice(failure, 1));
-  setText(element("recording"), recording ?? "Recording: –");
-  element("recording").dataset.state = status?.recording ?? "";
-  const lines = problems
-    .filter(({ text, detail }) => detail || capital(text) !== STATES[state])
-    .map((problem) => [worded(problem), problem.level]);
-  showList(element("problems"), lines, line);
+  const past = status?.past_problems ?? [];
+  // A recording lacks what it failed to write, and what the camera did not send.
+  const gaps = past.filter(({ text }) => /recording failed|no signal/.test(text)).reduce((sum, { times }) => sum + times, 0);
+  const hasGaps = gaps > 0 && status.recording !== "off";
+  const recording = RECORDING[status?.recording] ?? "Recording: –";
+  setText(element("recording"), hasGaps ? `${recording} (${counted(gaps, "gap")})` : recording);
+  Object.assign(element("recording").dataset, { state: status?.recording ?? "", gaps: hasGaps });
+  const problems = (status?.problems ?? []).filter(({ text, detail }) => detail || capital(text) !== STATES[state]);
+  showList(element("problems"), problems.map((problem) => [worded(problem), problem.level]), line);
+  if (status) showList(element("past"), past.map(pastLine), line); // it outlasts a lost link
+  setText(element("show-status"), problems.length ? `Status: ${counted(problems.length, "problem")}` : "Status");
+  element("show-status").className = problems[0]?.level ?? "";
+}
+
+function modelLine({ model, model_id, backend, device, precision }) {
+  return backend ? `${model}, ID ${model_id}, in ${precision} on ${device} (${backend})` : `${model}, not opened`;
 }
 
 function outputLine({ name, kind, state, reason, dropped }) {
@@ -86,7 +100,7 @@ function show() {
   const [status, age] = [board.status, ageMs()];
   const state = stateOf(status, age);
   const frame = status?.signal ? status.frame : null;
-  const measured = ["restored", "clean"].includes(frame?.mode) ? frame : null;
+  const measured = ["restored", "unrestored", "clean"].includes(frame?.mode) ? frame : null;
   const figures = {
     state: STATES[state],
     doing: status ? doing(status, measured) : "",
@@ -94,7 +108,7 @@ function show() {
     rate: frame && status.fps ? `${status.fps.toFixed(1)} fps` : "–",
     dropped: frame ? String(frame.dropped) : "–",
     disk: typeof status?.free_disk_gb === "number" ? `${status.free_disk_gb.toFixed(1)} GB` : "–",
-    model: status ? `${status.model}, ${status.backend ? `on ${status.backend}` : "not opened"}` : "–",
+    model: status ? modelLine(status) : "–",
   };
   for (const [id, text] of Object.entries(figures)) setText(element(id), text);
   document.body.dataset.state = state;
@@ -106,6 +120,17 @@ function show() {
   showList(element("regions"), (picture.size && status?.controls.protect) || [], outline);
   showControls(measured);
 }
+
+const PANELS = ["status", "controls"];
+for (const panel of PANELS) {
+  element(`show-${panel}`).addEventListener("click", () => {
+    document.body.dataset.panel = panel;
+    for (const each of PANELS) element(`show-${each}`).setAttribute("aria-pressed", each === panel);
+  });
+}
+element("show-input").addEventListener("click", ({ target }) => {
+  target.setAttribute("aria-pressed", document.body.classList.toggle("shows-input"));
+});
 
 board.onChange = show;
 document.addEventListener("visibilitychange", show);

@@ -35,7 +35,7 @@ async function fetchAndDraw() {
     canvas.height = bitmap.height;
     canvas.getContext("2d").drawImage(bitmap, -place * canvas.width, 0);
   });
-  if (ids.length === 1) element("before").width += 0; // clears it, should the phone be turned
+  if (ids.length === 1) element("before").width += 0; // clears it, so that it is never shown stale
   bitmap.close();
   picture.name = response.headers.get("X-Frame");
   picture.size = response.headers.get("X-Size").split("x");

@@ -5,6 +5,7 @@ import json
 import logging
 import secrets
 import socket
+import time
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from importlib.resources import files
@@ -17,9 +18,10 @@ import cv2
 import numpy as np
 
 from damenet.configs.stream import Endpoint
-from damenet.core.frames import Frame
+from damenet.core.picture import Picture
 from damenet.errors import DamenetError
 from damenet.runtime.app.monitor import Monitor
+from damenet.runtime.app.preview.history import History
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +60,7 @@ class PreviewServer(ThreadingTCPServer):
         self.monitor = monitor
         self.run = secrets.token_hex(4)
         """Tells this run's frames from those of the last, which had the same numbers."""
+        self.history = History()
         self.closed = False
         machine = socket.gethostname().lower()
         self.names = {"localhost", machine, f"{machine}.local", address.host.lower()}
@@ -69,6 +72,10 @@ class PreviewServer(ThreadingTCPServer):
         self.closed = True
         self.shutdown()
         self.server_close()
+
+    def service_actions(self) -> None:
+        """Runs at every poll, so that a gap is noted even while no page is open."""
+        self.history.note(self.monitor.status(), time.monotonic())
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         logger.debug("a preview request failed", exc_info=True)  # as when a tab is closed
@@ -144,6 +151,10 @@ class _Handler(BaseHTTPRequestHandler):
             body = json.loads(self.rfile.read(length))
         except (ValueError, RecursionError):
             body = None
+        # A press that was held up, in the link or in a frozen program, has been shown as lost.
+        run, _, deadline = self.headers.get("X-Deadline", "").partition(" ")
+        if run == self.server.run and _clock_ms() > (_number(deadline) or 0):
+            raise DamenetError("the change came too late, and was not made")
         if self.path == "/bypass":
             if not isinstance(body, bool):
                 raise DamenetError("expected true or false")
@@ -153,7 +164,9 @@ class _Handler(BaseHTTPRequestHandler):
         return body
 
     def _reply_status(self) -> None:
-        status = self.server.monitor.status().as_json() | {"run": self.server.run}
+        status = self.server.monitor.status().as_json()
+        past = self.server.history.as_json(time.monotonic())
+        status |= {"run": self.server.run, "clock_ms": _clock_ms(), "past_problems": past}
         self._reply(json.dumps(status, separators=(",", ":")).encode(), "application/json")
 
     def _reply_frame(self, query: dict[str, str]) -> None:
@@ -166,14 +179,15 @@ class _Handler(BaseHTTPRequestHandler):
         elif (name := f"{self.server.run}-{result.index}") == query.get("after"):
             self._reply(b"", "image/jpeg", status=HTTPStatus.NO_CONTENT)
         else:
-            frames = [result.frame] if query.get("only") == "output" else [result.raw, result.frame]
-            height, width = result.raw.shape[:2]
+            shown = [] if query.get("only") == "output" else [result.raw_picture]
+            height, width = result.picture.size_hw
             facts = {
                 "X-Frame": name,
                 "X-Age-Ms": round(1000 * age_s),
                 "X-Size": f"{width}x{height}",
             }
-            self._reply(_jpeg(frames, min(max(side, _MIN_SIDE), _MAX_SIDE)), "image/jpeg", facts)
+            jpeg = _jpeg([*shown, result.picture], min(max(side, _MIN_SIDE), _MAX_SIDE))
+            self._reply(jpeg, "image/jpeg", facts)
 
     def _reply(
         self,
@@ -190,15 +204,19 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
+def _clock_ms() -> int:
+    return round(1000 * time.monotonic())
+
+
 def _number(text: str) -> int | None:
-    return int(text) if text.isdecimal() and len(text) < 10 else None
+    return int(text) if text.isdecimal() and len(text) < 16 else None
 
 
-def _jpeg(frames: list[Frame], max_side: int) -> bytes:
+def _jpeg(pictures: list[Picture], max_side: int) -> bytes:
     """Input and output go in one picture, so that the two are always of the same moment."""
-    height, width = frames[0].shape[:2]
+    height, width = pictures[0].size_hw
     scale = min(1.0, max_side / max(height, width))
-    size_wh = max(1, round(width * scale)), max(1, round(height * scale))
-    parts = [cv2.resize(frame, size_wh, interpolation=cv2.INTER_AREA) for frame in frames]
+    size_hw = max(1, round(height * scale)), max(1, round(width * scale))
+    parts = [picture.scaled(size_hw).bgr for picture in pictures]
     quality = 85 if max_side > _MAX_SIDE // 2 else 65  # on a thin link, pixels matter more
     return cv2.imencode(".jpg", np.hstack(parts), [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()

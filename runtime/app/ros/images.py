@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from damenet.core.frames import Frame
+from damenet.core.video import check_frame_size
 from damenet.errors import DamenetError
-from damenet.runtime.sources.base import check_frame_size
 
 
 class _Layout(NamedTuple):

@@ -17,15 +17,15 @@ from damenet.runtime.app.ros.parameters import offer_parameters
 from damenet.runtime.app.ros.topics import ImageTopics
 from damenet.runtime.app.signals import on_stop_signals
 from damenet.runtime.app.stand_in import AnyRestorer
-from damenet.runtime.app.status import Status
+from damenet.runtime.app.status import RAW_MODES, ModelInUse, Status
 from damenet.runtime.app.systemd import ServiceWatchdog
-from damenet.runtime.sinks.plan import plan_outputs
+from damenet.runtime.live.outputs.plan import plan_outputs
 
 _POLL_S = 0.1
 _LEVELS = {"warning": DiagnosticStatus.WARN, "error": DiagnosticStatus.ERROR}
 _REPORTED = (
     *("state", "tier", "wanted_tier", "fallen_back", "fps", "source_fps", "behind"),
-    *("model", "backend"),
+    *ModelInUse._fields,
 )
 
 
@@ -52,7 +52,6 @@ def run_node(
         pipeline = Pipeline(
             config, topics, restorer, plan, on_result=topics.publish, on_status=reports
         )
-        topics.on_problem = lambda problem: pipeline.monitor.report("images", problem)
         offer_parameters(node, pipeline.monitor)
         done = Event()
         spinner = Thread(target=_spin, args=(node, done), name="ros", daemon=True)
@@ -76,14 +75,14 @@ def _diagnosis(node: Any, status: Status) -> Any:
     values = {key: facts[key] for key in _REPORTED}
     if frame := status.current:
         values |= {"latency_ms": round(frame.latency_ms, 1), "dropped": frame.dropped}
-        if frame.mode in ("restored", "clean"):
-            values["active"] = " ".join(frame.active)
+        if frame.mode not in RAW_MODES:
+            values |= {"active": " ".join(frame.active), "left": " ".join(frame.left)}
             values |= {f"score.{name}": round(score, 2) for name, score in frame.scores.items()}
     report = DiagnosticStatus(
         level=_LEVELS[problems[0].level] if problems else DiagnosticStatus.OK,
         name=f"{node.get_name()}: restoration",
         message="; ".join(map(str, problems)) or status.state,
-        hardware_id=status.backend or "none",
+        hardware_id=status.running.backend or "none",
         values=[KeyValue(key=k, value="" if v is None else str(v)) for k, v in values.items()],
     )
     message = DiagnosticArray(status=[report])

@@ -2,21 +2,25 @@
 
 import array
 import itertools
+import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from rclpy.qos import QoSProfile, ReliabilityPolicy
-from sensor_msgs.msg import Image
+from sensor_msgs.msg import CameraInfo, Image
 
+from damenet.core.picture import Picture
+from damenet.core.queues import BoundedQueue
 from damenet.errors import DamenetError
-from damenet.runtime.app.handoff import Handoff
 from damenet.runtime.app.ros.images import encode_like, read_frame
-from damenet.runtime.app.status import Problem
 from damenet.runtime.capture import NOMINAL_FPS, Capture
+from damenet.runtime.live.inputs import Source
+from damenet.runtime.live.inputs.live import LOSS_S
 from damenet.runtime.restorer import Result
-from damenet.runtime.sources import Source
+
+_INFOS_KEPT = 10
 
 
 class ImageTopics(Source):
@@ -24,8 +28,9 @@ class ImageTopics(Source):
     fps = float(NOMINAL_FPS)
 
     def __init__(self, node: Any, reliable: bool) -> None:
-        self.on_problem: Callable[[Problem | None], None] = lambda _: None
-        self._newest: Handoff[tuple[int, float, Any]] = Handoff(live=True)
+        self._unread = "", -math.inf
+        """Why the last image could not be read, and when it came."""
+        self._newest = BoundedQueue[tuple[int, float, Any]](1, live=True)
         self._numbers = itertools.count()
         self._in_hand: deque[Any] = deque()
         # A reliable publisher suits every subscriber, and a best-effort subscriber every publisher.
@@ -35,18 +40,35 @@ class ImageTopics(Source):
         self.name = node.create_subscription(Image, "image", self._receive, quality).topic_name
         if self.name == self._publisher.topic_name:
             raise DamenetError(f"{self.name} is both the input and the output: remap one of them")
+        # image_transport looks for the calibration beside an image's topic, as that was remapped.
+        theirs, ours = (
+            f"{topic.rpartition('/')[0]}/camera_info"
+            for topic in (self.name, self._publisher.topic_name)
+        )
+        if theirs != ours:
+            calibration = node.create_publisher(CameraInfo, ours, QoSProfile(depth=_INFOS_KEPT))
+            quality = QoSProfile(depth=_INFOS_KEPT, reliability=policy)
+            node.create_subscription(CameraInfo, theirs, calibration.publish, quality)
+
+    @property
+    def problem(self) -> str | None:
+        reason, at_s = self._unread
+        return reason if time.monotonic() - at_s < LOSS_S else None
+
+    @property
+    def loss(self) -> str:
+        return "images pass through unread" if self.problem else super().loss
 
     def __iter__(self) -> Iterator[Capture]:
         for taken, (number, time_s, image) in enumerate(self._newest):
             try:
                 frame_bgr = read_frame(image)
             except DamenetError as error:
-                self.on_problem(Problem("images pass through unread", str(error)))
+                self._unread = str(error), time.monotonic()
                 self._publisher.publish(image)
                 continue
-            self.on_problem(None)
             self._in_hand.append(image)
-            yield Capture(frame_bgr, number, time_s, dropped=number - taken)
+            yield Capture(Picture(frame_bgr), number, time_s, dropped=number - taken)
 
     def publish(self, result: Result) -> None:
         """Once for each capture, in order."""

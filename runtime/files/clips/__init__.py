@@ -1,0 +1,1 @@
+"""Write a restored clip with all else that its input held."""

@@ -1,0 +1,1 @@
+"""Recordings and telemetry that outlast a power cut, under a disk cap."""

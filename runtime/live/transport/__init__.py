@@ -1,0 +1,1 @@
+"""Network addresses and protocols, which inputs and outputs share."""
