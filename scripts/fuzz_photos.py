@@ -25,10 +25,10 @@ import tifffile
 from PIL import ExifTags, Image, PngImagePlugin
 
 from damenet.errors import DamenetError
-from damenet.runtime.photo_files.reading import PhotoFile, opened, read_photo
-from damenet.runtime.photo_files.tiff_pages import all_pages, bands, opened_tiff
-from damenet.runtime.photo_files.tiff_writing import PIXEL_TAGS
-from damenet.runtime.photo_files.writing import encode_photo
+from damenet.runtime.files.photos.reading import PhotoFile, opened, read_photo
+from damenet.runtime.files.photos.tiff_pages import all_pages, bands, opened_tiff
+from damenet.runtime.files.photos.tiff_writing import PIXEL_TAGS
+from damenet.runtime.files.photos.writing import encode_photo
 
 MARK = "Restored by the fuzzer"
 HANG_CPU_S = 20

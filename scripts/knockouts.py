@@ -71,8 +71,9 @@ def main() -> None:
     checkpoint = load_checkpoint(arguments.checkpoint)
     for tier in ("video", "photo") if checkpoint.model.video else ("photo",):
         whole_db = mean_db(checkpoint, tier, clips)
+        parts = PARTS if tier == "photo" or checkpoint.model.config.video.attention else PARTS[:1]
         costs = (
-            f"{p} {whole_db - mean_db(without(checkpoint, p), tier, clips):.2f}" for p in PARTS
+            f"{p} {whole_db - mean_db(without(checkpoint, p), tier, clips):.2f}" for p in parts
         )
         print(f"{tier}: {whole_db:.2f} dB whole; lost without {', '.join(costs)}")
 

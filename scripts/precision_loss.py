@@ -22,15 +22,21 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("photos", type=Path, help="clean photos, not those used to calibrate")
     parser.add_argument("bundles", type=Path, nargs="+", help="exports of one model")
     parser.add_argument("--max-photos", type=values.count, metavar="N")
+    parser.add_argument("--crop", type=values.size_hw, metavar="WxH", help="from the top left")
+    parser.add_argument("--cpu", action="store_true", help="the integer graphs that a CPU runs")
     arguments = parser.parse_args(argv)
     photos = evenly_spread(find_photos(arguments.photos), arguments.max_photos)
     tasks = SEEN + UNSEEN
     exact = Restorer(backend=OnnxRuntimeBackend(arguments.bundles[0], master=True))
-    others = [Restorer(bundle) for bundle in arguments.bundles]
+    others = [
+        Restorer(backend=OnnxRuntimeBackend(bundle, fastest=arguments.cpu))
+        for bundle in arguments.bundles
+    ]
     losses_db = np.zeros((len(others), len(photos), len(tasks)))
     same_mask = np.zeros_like(losses_db)
     for row, photo in enumerate(tqdm(photos, disable=None)):
-        clean = photo.read()
+        height, width = arguments.crop or (None, None)
+        clean = photo.read()[:height, :width].copy()
         for column, task in enumerate(tasks):
             frame = benchmark_frame(clean, task, photo.name)
             expected = exact.restore(frame)

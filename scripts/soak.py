@@ -1,9 +1,9 @@
 """Fly `damenet stream` for a long time while its camera, backend, disk and log fail.
 
-The camera is MediaMTX on loopback, and the model is the shipped one on small frames. It needs
+The camera is MediaMTX on loopback, and the model is the shipped one, on the video tier. It needs
 Linux, mediamtx, ffmpeg, the dev extra, and `unshare` for a small disk of its own. From a checkout:
 
-    python -m scripts.soak [--minutes 15] [--kills 10]
+    python -m scripts.soak [--minutes 15] [--kills 10] [--size 256x192] [--fps 10]
 """
 
 import argparse
@@ -23,10 +23,10 @@ from urllib.request import ProxyHandler, build_opener
 
 import av
 
+from damenet.core.sizes import parse_size_hw
 from scripts.live_rate import dark_rain
-from tests.stream.rig import RtspCamera, StreamProcess, free_port, read_lines, write_video
+from tests.runtime.rig import RtspCamera, StreamProcess, free_port, read_lines, write_video
 
-_FPS, _SIZE_WH = 10, (256, 192)
 _OUTAGE_S, _FULL_S = 3, 5
 _FAULT_EVERY_S = 10
 _CAP_MB_PER_MINUTE = 1  # less than is written, so that the cap has to delete
@@ -83,13 +83,13 @@ class Soak:
         self.full_s = (0.0, 0.0)
         """From when to when the disk had no room at all."""
 
-    def fly(self) -> int:
+    def fly(self, size_wh: tuple[int, int], fps: int) -> int:
         """Returns the command's exit status."""
         clip = write_video(
-            self.folder / "loop.mp4", list(dark_rain(_SIZE_WH)), _FPS, g="10", bf="0", crf="23"
+            self.folder / "loop.mp4", list(dark_rain(size_wh)), fps, g=str(fps), bf="0", crf="23"
         )
         camera, preview_port = RtspCamera(self.folder, clip), free_port()
-        stream = self._launch(camera, preview_port)
+        stream = self._launch(camera, fps, preview_port)
         started_s = time.monotonic()
         try:
             for spell in range(self.kills + 1):
@@ -115,12 +115,13 @@ class Soak:
             stream.kill()
             camera.kill()
 
-    def _launch(self, camera: RtspCamera, preview_port: int) -> StreamProcess:
+    def _launch(self, camera: RtspCamera, fps: int, preview_port: int) -> StreamProcess:
         there = [f"127.0.0.1:{free_port(socket.SOCK_DGRAM)}" for _ in range(3)]
         with (self.folder / "telemetry.jsonl").open("wb") as telemetry:
             return StreamProcess(
                 self.folder,
-                *("--input", camera.url, "--fps", _FPS, "--telemetry", "/dev/stdout"),
+                *("--input", camera.url, "--fps", fps, "--telemetry", "/dev/stdout"),
+                *("--tier", "video", "--min-fps", 0),
                 *("--output", "disk/flight/", "--raw-output", "disk/flight/"),
                 *("--segment-seconds", 20, "--max-disk-gb", self.cap_mb / 1000),
                 *("--output", f"rtp://{there[0]}", "--output", f"udp://{there[1]}"),
@@ -165,6 +166,8 @@ def main() -> int:
     parser.add_argument(
         "--kills", type=int, help="default: two for every three minutes, and 2 or more"
     )
+    parser.add_argument("--size", type=parse_size_hw, default="256x192", help="the camera's")
+    parser.add_argument("--fps", type=int, default=10)
     parser.add_argument("--within", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.within is None:  # the disk is mounted in a namespace, which ends with the run
@@ -176,7 +179,7 @@ def main() -> int:
     soak.disk.mkdir()
     size = f"size={round(_DISK_IN_CAPS * soak.cap_mb * 1e6)}"
     subprocess.run(["mount", "-t", "tmpfs", "-o", size, "tmpfs", soak.disk], check=True)
-    exit_code = soak.fly()
+    exit_code = soak.fly(arguments.size[::-1], arguments.fps)
     lines = read_lines(soak.folder / "telemetry.jsonl")
     checks = _check_ending(soak.log.text, exit_code)
     checks |= _check_usage([spell.usage for spell in soak.spells])
@@ -239,6 +242,9 @@ def _check_frames(spells: list[Spell], lines: list[dict[str, Any]]) -> dict[str,
         f"{stalled} of them with the log stalled": len(flowed) == len(spells),
         f"restoration resumed after {recoveries} faults; modes {modes}, tiers {tiers}": (
             recoveries > 0
+        ),
+        f"{tiers.get('video', 0)} of {len(restored_s)} restored frames were on the video tier": (
+            tiers.get("video") == len(restored_s)
         ),
     }
 

@@ -87,7 +87,7 @@ def stream_pass(restorer: Restorer, captures: Iterable[Capture], task: Task, see
         for capture in captures:
             clean_lumas.append(_mean_luma(capture.frame))
             yield replace(
-                capture, frame=steadily_degraded(capture.frame, task, seed, capture.index)
+                capture, picture=steadily_degraded(capture.frame, task, seed, capture.index)
             )
 
     for result in tqdm(restorer.stream(degraded()), task_name(task), unit="frame", disable=None):

@@ -1,26 +1,36 @@
 """Hold each hop, from PyTorch to the engine, to the FP32 ONNX masters."""
 
-from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from damenet.bundle.manifest import Network, Precision, SizeRule
-from damenet.calibration.clips import degraded, played, swaying
+from damenet.bundle.tensors import LAST
+from damenet.calibration.clips import degraded, swaying
+from damenet.configs.controls import only
 from damenet.core.frames import Floats, Frame
 from damenet.core.photos import Photo
-from damenet.core.planes import Planes
+from damenet.core.picture import Picture
+from damenet.core.yuv import BT709, Coding, resized
+from damenet.errors import DamenetError
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.metrics import MAX_PSNR_DB, psnr
 from damenet.mdur.tasks import CLEAN, FACTORS, Task, task_mask, task_name
-from damenet.runtime.backends.base import Backend, Resident, Tensors
+from damenet.runtime.backends.base import Backend, Chain, State, Tensors
 from damenet.runtime.model import Model
+from damenet.runtime.restorer import Restorer, Result, Session
 
 _FRAME_HW = (384, 640)
 _CLIP_FRAMES = 6
+_OWN_STATE = "own state"
+_MOST_LOSS_DB = 0.7
 _CLIP_TASKS: dict[str, Task] = {
+    "blur": ("blur",),
+    _OWN_STATE: ("rain", "noise"),
     "tone": ("haze",),
     "video": ("rain", "haze", "noise"),
     "photo": ("rain", "haze", "noise"),
@@ -40,8 +50,12 @@ LIMITS: dict[Precision, Limits] = {
     "fp16": Limits(psnr_db=50, shift_levels=0.5, score=0.02),
     "int8": Limits(psnr_db=35, shift_levels=1.5, score=0.2),
 }
-_TWIN_LIMITS = Limits(psnr_db=45, shift_levels=0.5, score=0.002)
-"""OpenCV rounds between its steps, and places a moved pixel only to 1/32 of a pixel."""
+_CPU_LIMITS = {
+    "tone": Limits(psnr_db=45, shift_levels=0.5, score=0.002),
+    "video": Limits(psnr_db=40, shift_levels=1.0, score=0.002),
+}
+"""OpenCV rounds between its steps. In the video tier it also finds its own motion from that, and
+adds whole levels to chroma that the network has made flat."""
 
 
 @dataclass(frozen=True)
@@ -74,29 +88,21 @@ class _Answer(NamedTuple):
 class _Checked(Backend):
     """Notes a non-finite output and hides it, so that the comparison can go on and report it."""
 
-    def __init__(self, backend: Backend, size: SizeRule, every_graph: bool = True) -> None:
-        self.backend, self.finite, self.on_gpu = backend, True, every_graph
+    def __init__(self, backend: Backend, size: SizeRule, on_device: bool = True) -> None:
+        self.backend, self.finite = backend, True
         self.name, self.manifest, self.size = backend.name, backend.manifest, size
-        self.flows: deque[Floats] = deque()
-        self.leader = self
-        """Whose flows move the history."""
+        self.accelerated = backend.accelerated and on_device
+        self.lends_state = False
+        """Whether its state comes back as arrays, which any backend can go on from."""
 
     def run(self, network: Network, inputs: Tensors) -> Tensors:
         return self._noted(self.backend.run(network, inputs))
 
-    def run_resident(
-        self, name: Network, inputs: Tensors, keep: Collection[str], fetch: Collection[str]
-    ) -> tuple[Tensors, Mapping[str, Resident]]:
-        if not self.on_gpu:  # OpenCV moves the history, so it must come back as arrays
-            return super().run_resident(name, inputs, keep, fetch)
-        outputs, kept = self.backend.run_resident(name, inputs, keep, fetch)
-        return self._noted(outputs), kept
-
-    def follow(self, planes: Planes, last_output: Planes) -> Floats:
-        if self.leader is not self and self.leader.flows:
-            return self.leader.flows.popleft()
-        self.flows.append(super().follow(planes, last_output))
-        return self.flows[-1]
+    def run_chain(self, chain: Chain, inputs: Tensors, state: State) -> tuple[Tensors, State]:
+        lent = {name: name.removeprefix(LAST) for name in state} if self.lends_state else {}
+        chain = chain._replace(fetch=(*chain.fetch, *lent.values()))
+        outputs, state = self.backend.run_chain(chain, inputs, state)
+        return self._noted(outputs), {last: outputs[name] for last, name in lent.items()} or state
 
     def _noted(self, outputs: Tensors) -> Tensors:
         self.finite &= all(np.isfinite(value).all() for value in outputs.values())
@@ -106,7 +112,7 @@ class _Checked(Backend):
 def compare(
     reference: Backend, hops: Mapping[str, tuple[Backend, Precision]], photos: Sequence[Photo]
 ) -> list[Row]:
-    """For each hop, a row for each factor in the photo tier, and one for a clip in each tier."""
+    """For each hop, a row for each factor in the photo tier, and one for each stream."""
     rows = []
     for hop, (backend, precision) in hops.items():
         # Padding reaches pooled features, so both sides pad alike.
@@ -114,29 +120,35 @@ def compare(
             reference.size if reference.size.fixed_hw else backend.size,
             LIMITS[precision],
         )
-        for task in (CLEAN, *((factor,) for factor in FACTORS)):
+        tasks = (CLEAN, *((factor,) for factor in FACTORS))
+        for task in tqdm(tasks, f"comparing {hop}", leave=False, unit="factor", disable=None):
             pair = _Checked(reference, size), _Checked(backend, size)
             rows.append(_stills(Row(hop, task_name(task)), *pair, task, photos, limits))
-        for tier in _tiers(reference):
-            pair = _Checked(reference, size), _Checked(backend, size)
-            rows.append(_clip(Row(hop, "clip", tier=tier), *pair, photos[0], limits))
-        if "sharpen" in reference.manifest.graphs:
-            pair = _Checked(reference, size), _Checked(backend, size)
-            rows.append(_clip(Row(hop, "blur", tier="video"), *pair, photos[0], limits))
+        for tier, kind in _streams(reference):
+            pair = _Checked(reference, size, backend.accelerated), _Checked(backend, size)
+            rows.append(_stream(Row(hop, kind, tier=tier), *pair, photos[0], limits))
     return rows
 
 
-def compare_twins(reference: Backend, photos: Sequence[Photo]) -> list[Row]:
-    """A CPU does the work of the `tone` and `warp` graphs in OpenCV. Hold that to the graphs."""
+def compare_cpu(reference: Backend, photos: Sequence[Photo]) -> list[Row]:
+    """A CPU does the work of the device graphs in OpenCV. Hold that to the graphs."""
     rows = []
-    for tier in _tiers(reference)[:-1]:
-        pair = _Checked(reference, reference.size), _Checked(reference, reference.size, False)
-        rows.append(_clip(Row("OpenCV", "clip", tier=tier), *pair, photos[0], _TWIN_LIMITS))
+    for tier, kind in _streams(reference):
+        if tier == "video" or tier in reference.manifest.device_graphs:
+            pair = _Checked(reference, reference.size), _Checked(reference, reference.size, False)
+            rows.append(
+                _stream(Row("OpenCV", kind, tier=tier), *pair, photos[0], _CPU_LIMITS[tier])
+            )
     return rows
 
 
-def _tiers(backend: Backend) -> list[str]:
-    return [tier for tier in _CLIP_TASKS if tier == "photo" or tier in backend.manifest.graphs]
+def _streams(backend: Backend) -> list[tuple[str, str]]:
+    """For each tier a clip as BGR, then one as a codec's planes, and the video tier's own."""
+    tiers = Model(backend).tiers
+    blurred = [("video", "blur")] if "sharpen" in backend.manifest.graphs else []
+    planar = [(tier, "4:2:0 clip") for tier in tiers if tier != "photo"]
+    alone = [("video", _OWN_STATE)] if "video" in tiers else []
+    return [(tier, "clip") for tier in tiers] + planar + blurred + alone
 
 
 def _stills(
@@ -145,7 +157,7 @@ def _stills(
     """Each restorer gets the true mask and its own embedding."""
     models = Model(exact), Model(other)
     for photo in photos:
-        frame = benchmark_frame(_centre(photo), task, photo.name)
+        frame = benchmark_frame(_centre(photo, exact.size), task, photo.name)
         answers = []
         for model in models:
             perception = model.perceive(frame)
@@ -155,21 +167,46 @@ def _stills(
     return _if_finite(row, exact.finite and other.finite)
 
 
-def _clip(row: Row, exact: _Checked, other: _Checked, photo: Photo, limits: Limits) -> Row:
-    """Each side keeps its own history, so an error that builds up shows.
+def _stream(row: Row, exact: _Checked, other: _Checked, photo: Photo, limits: Limits) -> Row:
+    """Each frame starts from the reference's state, except in the row that keeps its own.
 
-    Both move it by the reference's flow. No graph finds that, and one level's change in a picture
-    can give another flow that is as good.
+    On flat, noisy ground one level's change gives another flow that is as good, so two streams that
+    run free soon differ in their grain. Those are held to the same quality and colour instead.
     """
-    other.leader = exact
-    task = ("blur",) if row.factor == "blur" else _CLIP_TASKS[row.tier]
-    tier, count = row.tier, 2 if row.tier == "photo" else _CLIP_FRAMES
-    clip = degraded(swaying(_centre(photo), count), task)
-    thresholds = Model(exact).thresholds
-    for results in zip(*(played(each, tier, clip, task) for each in (exact, other)), strict=True):
-        wanted, got = (_Answer(r.frame, np.array(list(r.scores.values()))) for r in results)
-        row = _with_frame(row, wanted, got, thresholds, limits)
+    task, runs_free = _CLIP_TASKS.get(row.factor) or _CLIP_TASKS[row.tier], row.factor == _OWN_STATE
+    clean = swaying(_centre(photo, exact.size), 2 if row.tier == "photo" else _CLIP_FRAMES)
+    pictures = [Picture(frame) for frame in degraded(clean, task)]
+    if row.factor == "4:2:0 clip":
+        pictures = [Picture(picture.yuv(Coding(BT709))) for picture in pictures]
+    if runs_free:
+        limits = replace(limits, psnr_db=0)
+    exact.lends_state, thresholds, losses_db = not runs_free, Model(exact).thresholds, []
+    with _session(exact, row.tier, task) as leader, _session(other, row.tier, task) as follower:
+        for picture, scene in zip(pictures, clean, strict=True):
+            if not runs_free:
+                follower.take_history(leader)
+            wanted, got = (_answer(session.step(picture)) for session in (leader, follower))
+            row = _with_frame(row, wanted, got, thresholds, limits)
+            losses_db.append(psnr(wanted.frame, scene) - psnr(got.frame, scene))
+    if runs_free and np.mean(losses_db) > _MOST_LOSS_DB:
+        row = replace(row, passed=False)
     return _if_finite(row, exact.finite and other.finite)
+
+
+@contextmanager
+def _session(backend: Backend, tier: str, task: Task) -> Iterator[Session]:
+    with Restorer(backend=backend, tier=tier) as restorer:
+        restorer.factors = only(task)
+        yield restorer.session()
+
+
+def _answer(result: Result) -> _Answer:
+    """The picture is (H, W, 3), in the channels that go out: BGR, or a codec's."""
+    if result.fault:
+        raise DamenetError(f"a stream fails: {result.fault}")
+    picture = result.picture
+    samples = np.dstack([resized(array, picture.size_hw) for array in picture.arrays])
+    return _Answer(samples, np.array(list(result.scores.values())))
 
 
 def _with_frame(row: Row, wanted: _Answer, got: _Answer, thresholds: Floats, limits: Limits) -> Row:
@@ -204,7 +241,9 @@ def table(rows: Sequence[Row]) -> str:
     return "\n".join(lines)
 
 
-def _centre(photo: Photo) -> Frame:
-    whole = photo.read()
-    top, left = (max(0, whole.shape[i] - _FRAME_HW[i]) // 16 * 8 for i in (0, 1))
-    return whole[top : top + _FRAME_HW[0], left : left + _FRAME_HW[1]]
+def _centre(photo: Photo, size: SizeRule) -> Frame:
+    """No more than one tile of a graph that has one size."""
+    whole, most_hw = photo.read(), [*map(min, _FRAME_HW, size.fixed_hw or _FRAME_HW)]
+    top, left = (max(0, whole.shape[i] - most_hw[i]) // 16 * 8 for i in (0, 1))
+    height, width = (max(2, min(whole.shape[i], most_hw[i]) // 2 * 2) for i in (0, 1))
+    return whole[top : top + height, left : left + width]

@@ -1,10 +1,11 @@
 import json
 
+import cv2
 import pytest
 
 from damenet.cli.main import main
-from tests.core.fakes import FakeBackend
 from tests.mdur.pictures import save, scene
+from tests.runtime.fakes import FakeBackend
 
 
 @pytest.fixture
@@ -19,7 +20,27 @@ def backend(monkeypatch):
     """What `damenet evaluate` opens. It takes a dark frame for low light, and brightens it."""
     fake = FakeBackend(lambda thumbnail: {"low_light": float(thumbnail.mean() < 70)}, gain=3)
     monkeypatch.setattr("damenet.cli.evaluate.open_backend", lambda *_: fake)
+    # Scores are worked out by hand on flat pictures, which would pass for blank screens.
+    monkeypatch.setattr("damenet.runtime.model.is_scene", lambda *_: True)
     return fake
+
+
+@pytest.fixture
+def as_median(backend):
+    """Makes the backend restore by a median of this size."""
+
+    def change(size_px):
+        plain = backend.answer
+
+        def answer(network, inputs):
+            outputs = plain(network, inputs)
+            if network == "restorer":
+                outputs["restored"] = cv2.medianBlur(inputs["frame"][0], size_px)[None]
+            return outputs
+
+        backend.answer = answer
+
+    return change
 
 
 @pytest.fixture

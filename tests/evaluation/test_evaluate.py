@@ -6,13 +6,13 @@ import pytest
 
 from damenet import Restorer
 from damenet.core.photos import Photo, find_photos
-from damenet.evaluation.quality import scoring
-from damenet.evaluation.quality.classical import restore_classically
+from damenet.evaluation.quality.filters import TEMPORAL, TREATS, filter_photo
+from damenet.evaluation.quality.methods import Methods
+from damenet.evaluation.quality.photos.scoring import score_photos
 from damenet.evaluation.quality.samples import Samples
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.metrics import psnr, ssim
 from damenet.mdur.tasks import FACTORS, GROUPS, TASKS, parse_task, task_name
-from damenet.runtime.model import Model
 from tests.mdur.pictures import save, scene
 
 
@@ -21,7 +21,7 @@ def flat(level):
 
 
 def test_every_task_and_group_is_scored_and_printed(photos, evaluate, capsys):
-    scores = evaluate(photos)
+    scores = evaluate(photos, "--filters=chain")
     assert scores["format_version"] == 1
     assert list(scores["tasks"]) == [task_name(task) for task in TASKS[1:]]
     assert list(scores["groups"]) == [*GROUPS, "seen", "unseen", "all"]
@@ -36,7 +36,7 @@ def test_every_task_and_group_is_scored_and_printed(photos, evaluate, capsys):
 def test_the_scores_are_those_of_what_a_user_gets(photos, evaluate, backend, name):
     backend.residual = {"low_light": 4}
     row = evaluate(photos, "--tasks", name)["tasks"][name]
-    with Restorer(backend=backend) as restorer:
+    with Restorer(backend=backend, tier="photo") as restorer:
         pairs = [
             (restorer.restore(benchmark_frame(p.read(), parse_task(name), p.name)).frame, p.read())
             for p in find_photos(photos)
@@ -110,7 +110,7 @@ def test_options_limit_the_work(tmp_path, evaluate, backend):
         save(tmp_path / "photos" / f"{index}.png", flat(30))
     options = ["--tasks", "clean,rain+snow", "--max-photos", "2", "--no-classical"]
     scores = evaluate(tmp_path / "photos", *options)
-    assert backend.calls["perceiver"] == 4 + 2  # the oracle looks again
+    assert backend.calls["perceiver"] == 4 + 2 + 2 * 3  # the oracle; targets, and by default
     assert [harm["name"] for harm in scores["clean"]["worst"]] == ["0.png", "3.png"]
     assert scores["groups"]["other"]["classical"] is None
 
@@ -134,26 +134,70 @@ def test_a_photo_is_let_go_once_it_is_scored(tmp_path, backend, monkeypatch):
         return frame
 
     monkeypatch.setattr(Photo, "read", watched)
-    scoring.evaluate(Model(backend), Samples(tmp_path, tasks=TASKS[:5]))
+    with Restorer(backend=backend) as restorer:
+        score_photos(Methods(restorer), Samples(tmp_path, tasks=TASKS[:5]))
     assert (len(held), max(held)) == (8, 1)
 
 
-@pytest.mark.parametrize("factor", FACTORS)
-def test_the_classical_chain_helps_with_each_factor(photo_folder, factor):
+def test_the_benchmark_is_scored_on_the_photo_tier_and_says_so(photos, tmp_path, evaluate, capsys):
+    model = evaluate(photos, "--tasks=low")["model"]
+    for text in ((tmp_path / "out/report.html").read_text("utf-8"), capsys.readouterr().out):
+        assert "for --tier photo" in text and f"model {model['model_id']}" in text
+    save(tmp_path / "set/input/a.png", flat(30))
+    save(tmp_path / "set/target/a.png", flat(90))
+    assert (model["tier"], evaluate(tmp_path / "set")["model"]["tier"]) == ("photo", "auto")
+
+
+def test_each_task_has_its_best_filter_and_a_group_their_mean(photos, evaluate):
+    scores = evaluate(
+        photos, "--tasks=low,noise", "--filters=clahe,gamma,nlmeans", "--beside=photo"
+    )
+    low, noise = (scores["tasks"][name] for name in ("low_light", "noise"))
+    assert (list(low["filters"]), list(noise["filters"])) == (["clahe", "gamma"], ["nlmeans"])
+    best_db = [max(q["psnr_db"] for q in row["filters"].values()) for row in (low, noise)]
+    assert low["filters"][low["best_filter"]]["psnr_db"] == low["textbook"]["psnr_db"] == best_db[0]
+    assert scores["groups"]["all"]["textbook"]["psnr_db"] == pytest.approx(fmean(best_db))
+    assert low["beside"] == low["restored"]
+
+
+def test_small_targets_are_scored_in_single_photos(tmp_path, evaluate, backend, as_median):
+    save(tmp_path / "photos/a.png", np.full((200, 260, 3), 90, np.uint8))
+    backend.scores = {"snow": 1}
+    as_median(5)
+    targets = evaluate(tmp_path / "photos", "--tasks=snow,haze")["targets"]
+    assert list(targets) == ["snow"]
+    kept = targets["snow"]["bright wire"]["kept"]
+    assert kept["restored"] < 0.25 and kept["input"] > 0.8
+    auto = evaluate(tmp_path / "photos", "--tasks=snow", "--tier=auto")
+    by_default = auto["targets"]["snow"]["bright wire"]["kept"]["restored"]
+    assert by_default == kept["default"] == kept["input"]
+    assert auto["perceiver"]["exact_match"] == 1  # what is left in was still named
+
+
+HELPED = [("chain", factor) for factor in FACTORS]
+HELPED += [
+    ("clahe", "haze"),
+    ("dark_channel", "haze"),
+    ("gamma", "low_light"),
+    ("nlmeans", "noise"),
+]
+
+
+@pytest.mark.parametrize(("name", "factor"), HELPED)
+def test_a_filter_helps_with_its_factor(photo_folder, name, factor):
     gains_db = []
     for photo in find_photos(photo_folder):
         clean = photo.read()[::2, ::2].copy()
         degraded = benchmark_frame(clean, (factor,), photo.name)
-        gains_db.append(
-            psnr(restore_classically(degraded, [factor]), clean) - psnr(degraded, clean)
-        )
+        gains_db.append(psnr(filter_photo(name, degraded, [factor]), clean) - psnr(degraded, clean))
     assert fmean(gains_db) > 0
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("level", [0, 255])
-def test_the_classical_chain_keeps_a_flat_frame_flat(level):
-    assert np.ptp(restore_classically(flat(level), FACTORS)) <= 1
+@pytest.mark.parametrize("name", [name for name in TREATS if name not in TEMPORAL])
+def test_a_filter_keeps_a_flat_frame_flat(name, level):
+    assert np.ptp(filter_photo(name, flat(level), FACTORS)) <= 1
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,19 @@
+import json
 import re
-import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from damenet.bundle.manifest import TrainingRecord
-from damenet.evaluation.quality.gallery import CROP_HW, MAX_EXAMPLES, Gallery
+from damenet.evaluation.quality.photos.summary import Galleries
+from damenet.evaluation.quality.report.parts import CROP_HW, percent
 from damenet.evaluation.quality.samples import Sample
-from damenet.evaluation.quality.score_tables import percent
-from damenet.mdur.tasks import MIXES
-from tests.core.fakes import fake_manifest
+from damenet.mdur.tasks import MIXES, TASKS
+from tests.browser import swipe
+from tests.evaluation.test_clips import flight, save_clip
 from tests.mdur.pictures import save, scene
+from tests.runtime.fakes import fake_manifest
 
 MARKUP_NAME = '<img src=x onerror="document.title=1"> {{ 7 }} & 雨.png'
 
@@ -40,25 +43,51 @@ def test_only_held_out_tasks_are_called_zero_shot(
 
 
 def test_the_gallery_is_bounded_and_takes_the_photos_in_turn():
-    gallery = Gallery(photo_count=3)
+    galleries = Galleries(photo_count=3)
     frame = scene(0, (CROP_HW[0] + 8, CROP_HW[1] + 8))
+    pictures, psnr_db = (dict.fromkeys(["input", "restored"], each) for each in (frame, 9))
     for index in range(3):
-        for task in MIXES[: MAX_EXAMPLES + 3]:
-            gallery.offer(Sample(str(index), index, task, frame, frame), frame)
-    examples = list(gallery.examples.values())
-    assert [example.name for example in examples] == [str(n % 3) for n in range(MAX_EXAMPLES)]
-    assert np.array_equal(examples[0].after, frame[4:-4, 4:-4])
+        for task in MIXES[: len(TASKS) + 3]:
+            galleries.offer(Sample(str(index), index, task, frame, frame), pictures, psnr_db)
+    figures = galleries.by_task.figures
+    assert [figure.caption[0] for figure in figures] == [str(n % 3) for n in range(len(TASKS))]
+    assert np.array_equal(figures[0].pictures["restored"], frame[4:-4, 4:-4])
 
 
 def test_a_report_on_some_of_the_tasks_says_so(photos, tmp_path, evaluate):
     evaluate(photos, "--tasks", "clean,rain,haze,rain+snow")
-    assert "Only 2 of the benchmark's 43" in (tmp_path / "out/report.html").read_text("utf-8")
+    assert "Only 2 of the 43 benchmark tasks" in (tmp_path / "out/report.html").read_text("utf-8")
 
 
 def test_a_name_that_is_not_utf8_does_not_lose_the_report(tmp_path, evaluate):
     save(tmp_path / "photos" / "caf\udce9.png")
     evaluate(tmp_path / "photos", "--tasks", "rain")
     assert "caf?.png" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_an_escape_in_a_name_does_not_reach_the_terminal(tmp_path, evaluate, capsys):
+    save(tmp_path / "photos" / "\x1b[2J\udce9.png")
+    evaluate(tmp_path / "photos", "--real")
+    assert "?[2J?.png" in capsys.readouterr().out
+
+
+def keys(value, path=""):
+    """The path of every value that is there. Lists are stood for by their first item."""
+    if isinstance(value, dict):
+        return {found for key in value for found in keys(value[key], f"{path}/{key}")}
+    return keys(value[0], path) if value and isinstance(value, list) else {path}
+
+
+def test_scores_keep_every_key_of_format_1(tmp_path, evaluate):
+    frozen = json.loads((Path(__file__).parent / "scores-format-1.json").read_bytes())
+    save(tmp_path / "low_light/a.png", scene(0, (64, 96)) // 4)
+    clip = save_clip(tmp_path / "a.mkv", flight(6, (400, 400)))
+    now = {
+        "photos": evaluate(tmp_path / "low_light", "--tasks=clean,haze"),
+        "clips": evaluate(clip, "--clips", "--tasks=clean,noise", "--filters=tmedian,atadenoise"),
+        "real": evaluate(tmp_path / "low_light", "--real"),
+    }
+    assert keys(frozen) <= keys(now)
 
 
 def pairs(folder, levels):
@@ -74,8 +103,10 @@ def test_a_report_on_your_own_pairs_shows_the_worst_and_the_best(tmp_path, evalu
     evaluate(pairs(tmp_path / "set", levels), "--no-classical")
     page = (tmp_path / "out/report.html").read_text("utf-8")
     assert "8 pairs of your own" in page
-    assert not re.search("benchmark|oracle|classical<|<td>-", page.partition("<body>")[2])
-    assert re.findall(r"pair(\d).png:", page)[:6] == list("012765")
+    assert not re.search(
+        "benchmark|oracle|best filter|>-", page.split("<body>")[1].split('id="terms"')[0]
+    )
+    assert re.findall(r"pair(\d).png</b>", page)[:6] == list("012765")
 
 
 def test_a_pair_with_nothing_to_gain_counts_as_a_clean_picture(tmp_path, evaluate):
@@ -90,60 +121,75 @@ def test_one_harmed_picture_in_250_is_counted_and_shown(tmp_path, evaluate, caps
         save(tmp_path / f"photos/{index}.png", np.full((64, 64, 3), 120 if index else 50, np.uint8))
     evaluate(tmp_path / "photos", "--tasks", "clean")
     page = (tmp_path / "out/report.html").read_text("utf-8")
-    assert '<a href="#harmed">249 of 250</a>' in page and 'alt="0.png, restored"' in page
-    assert "249 of 250" in capsys.readouterr().out
+    assert '<a href="#harmed">1 of 250</a>' in page and "</b> 0.png: " in page
+    assert "untouched: 249 of 250" in capsys.readouterr().out
     assert [percent(share) for share in (0, 0.001, 0.999, 1)] == ["0%", "1%", "99%", "100%"]
 
 
-def test_the_report_works_on_a_phone_and_on_paper_with_no_other_file(tmp_path, evaluate):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
+@pytest.fixture
+def phone(tmp_path, evaluate, new_page):
+    """A report on photos, open on a phone, and its scores."""
     save(tmp_path / "<b>photos" / MARKUP_NAME, scene() // 3)
     scores = evaluate(tmp_path / "<b>photos", "--tasks", "clean,low,haze+over+blur+artifact")
-    address = (tmp_path / "out/report.html").as_uri()
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, timeout=120_000)
-        page = browser.new_page(viewport={"width": 360, "height": 700}, has_touch=True)
-        page.set_default_timeout(120_000)
-        requests, errors = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(address)
+    page, requests = new_page((360, 700), has_touch=True), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(address := (tmp_path / "out/report.html").as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [address]
+    return page, scores
 
-        assert [url for url in requests if not url.startswith("data:")] == [address]
-        assert page.title().endswith("<b>photos")
-        assert MARKUP_NAME in page.inner_text("#harm-table")
-        assert MARKUP_NAME in page.locator("figcaption").first.inner_text()
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [96] * 12
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
-        tasks = scores["tasks"]
-        assert f"{tasks['low_light']['restored']['psnr_db']:.2f}" in page.inner_text("#task-table")
 
-        gains = {
-            name: r["restored"]["psnr_db"] - r["input"]["psnr_db"] for name, r in tasks.items()
-        }
-        weakest = page.locator("#rankings a").first
-        assert weakest.bounding_box()["y"] < 700
-        weakest.click()
-        assert page.inner_text("figure:target b") == min(gains, key=gains.get)
-        assert page.inner_text("figure:target .sides").split() == ["input", "restored"]
+def test_the_report_works_on_a_phone_and_on_paper_with_no_other_file(phone):
+    page, tasks = phone[0], phone[1]["tasks"]
+    assert page.title().endswith("<b>photos")
+    assert MARKUP_NAME in page.inner_text("#harm-table")
+    assert MARKUP_NAME in page.locator("figcaption").first.inner_text()
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [96] * 14
+    assert f"{tasks['low_light']['restored']['psnr_db']:.2f}" in page.inner_text("#task-table")
 
-        slider = page.locator(".slider").last
-        for part in (".halves", "input"):
-            slider.scroll_into_view_if_needed()
-            box = slider.locator(part).bounding_box()
-            page.touchscreen.tap(box["x"] + 20, box["y"] + box["height"] / 2)
-        assert slider.locator("input").input_value() == "50"
-        slider.locator("input").press("End")
-        clip = slider.locator(".before").evaluate("image => getComputedStyle(image).clipPath")
-        assert clip == "inset(0px 0% 0px 0px)"
+    gains = {name: r["restored"]["psnr_db"] - r["input"]["psnr_db"] for name, r in tasks.items()}
+    weakest = page.locator(".findings div", has_text="weakest").locator("a")
+    assert weakest.bounding_box()["y"] < 700
+    weakest.click()
+    task = min(gains, key=gains.get)
+    assert page.inner_text("figure:target b") == task
+    labels = ["input", "restored", tasks[task]["best_filter"]]
+    assert page.inner_text("figure:target .sides").split() == labels
 
-        page.emulate_media(media="print")
-        page.set_viewport_size({"width": 700, "height": 1000})  # A4, less its margins
-        assert page.evaluate("document.documentElement.scrollWidth") <= 700
-        assert page.locator("#named-table").is_visible()
-        mark = page.locator(".track .mark.restored").first
-        assert mark.evaluate("mark => getComputedStyle(mark).printColorAdjust") == "exact"
-        assert not errors
-        browser.close()
+    edges = "[...document.querySelectorAll('td')].map(cell => cell.getBoundingClientRect().right)"
+    for media, width in (("screen", 360), ("print", 700)):  # A4, less its margins
+        page.emulate_media(media=media)
+        page.set_viewport_size({"width": width, "height": 1000})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert 0 < min(page.evaluate(edges)) <= max(page.evaluate(edges)) <= width
+    bar = page.locator("td[style]").first
+    assert bar.evaluate("cell => getComputedStyle(cell).printColorAdjust") == "exact"
+
+
+def test_the_divider_follows_a_drag_but_not_a_scroll_and_labels_stay_on_their_pictures(phone):
+    page = phone[0]
+    halves = page.locator(".halves").first
+
+    def place(share):
+        halves.scroll_into_view_if_needed()
+        box = halves.bounding_box()
+        return box["x"] + share * box["width"], box["y"] + box["height"] / 2
+
+    def seen_at(share):
+        found = "([x, y]) => document.elementFromPoint(x, y).parentNode.innerText"
+        return page.evaluate(found, place(share))
+
+    assert (seen_at(0.3), seen_at(0.7)) == ("input", "restored")
+    left, right = (label.bounding_box()["x"] for label in halves.locator("span").all())
+    assert left < place(0.5)[0] < right
+    swipe(page, place(0.5), place(0.8))
+    assert (halves.get_attribute("aria-valuenow"), seen_at(0.7)) == ("80", "input")
+    page.mouse.move(*place(0.8))
+    page.mouse.down()
+    page.mouse.move(*place(0.2))
+    page.mouse.up()
+    assert seen_at(0.3) == "restored"
+    halves.press("End")
+    assert seen_at(0.9) == "input"
+    x, y = place(0.2)
+    swipe(page, (x, y), (x + 5, y - 100))
+    assert halves.get_attribute("aria-valuenow") == "100"

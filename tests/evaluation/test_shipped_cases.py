@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from damenet import Restorer
-from damenet.evaluation.quality.targets import with_targets
-from damenet.mdur import grounds
+from damenet.evaluation.quality.targets.drawing import clip_with_targets
+from damenet.mdur import terrain
 from damenet.mdur.camera import to_floats, to_frame
 from damenet.mdur.clips import benchmark_clip
 from damenet.mdur.degrade import benchmark_frame
@@ -34,27 +34,41 @@ def streamed(restorer, frames, task):
     return [result.frame for result in results]
 
 
-@pytest.mark.parametrize("factor", ["snow", "rain", "noise"])
-def test_figures_torches_and_wires_keep_their_contrast(restorer, factor):
+@pytest.fixture(scope="module", params=["snow", "rain", "noise"])
+def contrast_kept(restorer, request):
+    """The mean share, by the last word of a target's name."""
     clean, kept = pan(PHOTO, 12), defaultdict(list)
-    marked, sightings = zip(*with_targets(clean, np.random.default_rng(0)), strict=True)
-    outputs = [streamed(restorer, frames, (factor,)) for frames in (marked, clean)]
+    marked, sightings = zip(*clip_with_targets(clean, np.random.default_rng(0)), strict=True)
+    outputs = [streamed(restorer, frames, (request.param,)) for frames in (marked, clean)]
     for seen, *pair in zip(sightings, *outputs, strict=True):
         for sighting in seen:
             kept[sighting.kind.split()[-1]].append(sighting.kept(*pair))
-    assert set(kept) == {"still", "walking", "driving", "wire", "upright"}
-    assert min(np.mean(shares) for shares in kept.values()) >= 0.8
+    return {name: np.mean(shares) for name, shares in kept.items()}
+
+
+def test_figures_torches_and_wires_keep_their_contrast(contrast_kept):
+    for name in ("still", "walking", "driving", "wire", "upright"):
+        assert contrast_kept[name] >= 0.8, name
+
+
+def test_fast_targets_keep_their_contrast(contrast_kept):
+    assert contrast_kept["frame"] >= 0.8
+
+
+@pytest.mark.parametrize("contrast_kept", ["snow", "rain"], indirect=True)
+def test_overlays_are_not_taken_for_weather(contrast_kept):
+    assert contrast_kept["overlay"] >= 0.8
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_rows_of_crops_are_not_rain_in_a_pan(restorer, seed):
-    field = to_frame(grounds.in_rows(to_floats(PHOTO), np.random.default_rng(seed)))
+    field = to_frame(terrain.in_rows(to_floats(PHOTO), np.random.default_rng(seed)))
     assert {result.active for result in restorer.stream(pan(field))} == {()}
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_noise_over_bare_twigs_comes_out_better_than_it_went_in(restorer, seed):
-    clean = pan(to_frame(grounds.under_twigs(to_floats(PHOTO), np.random.default_rng(seed))))
+    clean = pan(to_frame(terrain.under_twigs(to_floats(PHOTO), np.random.default_rng(seed))))
     noisy = list(benchmark_clip(clean, ("noise",), "twigs", seed))
     *_, result = restorer.stream(noisy)
     assert psnr(result.frame, clean[-1]) > psnr(noisy[-1], clean[-1])
@@ -63,7 +77,7 @@ def test_noise_over_bare_twigs_comes_out_better_than_it_went_in(restorer, seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_light_of_water_is_left_alone(restorer, seed):
     rng = np.random.default_rng(seed)
-    for scene in (grounds.open_water((360, 640), rng), grounds.with_lake(to_floats(PHOTO), rng)):
+    for scene in (terrain.open_water((360, 640), rng), terrain.with_lake(to_floats(PHOTO), rng)):
         result = restorer.restore(to_frame(scene))
         assert result.frame.mean() == pytest.approx(result.raw.mean(), abs=2)
 

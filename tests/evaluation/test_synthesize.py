@@ -33,7 +33,9 @@ def test_each_task_gets_a_folder_of_the_benchmarks_pictures(photos, tmp_path):
 def test_the_written_benchmark_scores_as_its_photos_do(photos, tmp_path, evaluate):
     save(photos / "a.png", scene(2, (64, 64)))
     assert len(synthesize(photos, tmp_path / "set", "--seed", "3")) == 3 * 44
-    direct, paired = evaluate(photos, "--seed", "3"), evaluate(tmp_path / "set")
+    direct, paired = (
+        evaluate(each, "--seed=3", "--filters=chain") for each in (photos, tmp_path / "set")
+    )
     for key in ("photos", "tasks", "groups", "perceiver", "clean"):
         assert paired[key] == direct[key]
 

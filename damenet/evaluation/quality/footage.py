@@ -6,10 +6,12 @@ from itertools import islice
 from pathlib import Path
 
 from damenet.core.frames import Frame
-from damenet.core.photos import MIN_PHOTO_SIDE, VIDEO_SUFFIXES, visible_files
+from damenet.core.photos import MIN_PHOTO_SIDE, visible_files
+from damenet.core.picture import Picture
 from damenet.core.video import Video
 from damenet.errors import DamenetError
-from damenet.evaluation.quality.gallery import centre
+from damenet.evaluation.quality.report.parts import centre
+from damenet.evaluation.quality.samples import evenly_spread
 from damenet.runtime.capture import Capture
 from damenet.runtime.restorer import Restorer, Result
 
@@ -24,10 +26,13 @@ class Clip:
     frame_count: int
     crop_hw: tuple[int, int] | None = None
 
-    def check(self) -> None:
+    def check(self, min_frames: int = 1) -> None:
         """Refuse it now, not hours into a run."""
         with Video(self.path) as video:
-            height, width = self._cropped(next(video.frames()).bgr).shape[:2]
+            first = list(islice(video.frames(), min_frames))
+        if len(first) < min_frames:
+            raise DamenetError(f"{self.path}: a clip needs {min_frames} frames or more")
+        height, width = self._cropped(first[0].bgr).shape[:2]
         if min(height, width) < MIN_PHOTO_SIDE:
             raise DamenetError(
                 f"{self.path} is {width}x{height}: each side must be {MIN_PHOTO_SIDE} px or more"
@@ -53,8 +58,13 @@ class Clip:
         return centre(frame, self.crop_hw) if self.crop_hw else frame
 
 
-def named_files(source: Path, suffixes: frozenset[str] = VIDEO_SUFFIXES) -> list[tuple[Path, str]]:
-    """The files of these kinds in a folder, or the one file, each with its name below `source`."""
+def named_files(
+    source: Path, suffixes: frozenset[str], wanted: str, limit: int | None
+) -> list[tuple[Path, str]]:
+    """The files of these kinds in a folder, or the one file, each with its name below `source`.
+
+    `wanted` says what is needed, should there be none.
+    """
     if not source.exists():
         raise DamenetError(f"{source} does not exist")
     if source.is_dir():
@@ -62,10 +72,10 @@ def named_files(source: Path, suffixes: frozenset[str] = VIDEO_SUFFIXES) -> list
     else:
         found = [(source, source.name)] if source.suffix.lower() in suffixes else []
     if not found:
-        raise DamenetError(f"{source} holds nothing to score ({', '.join(sorted(suffixes))})")
-    return found
+        raise DamenetError(f"{wanted}, and {source} holds none ({', '.join(sorted(suffixes))})")
+    return evenly_spread(found, limit)
 
 
 def played(restorer: Restorer, frames: Sequence[Frame], times: Sequence[float]) -> Iterator[Result]:
-    captures = (Capture(frame, index, times[index]) for index, frame in enumerate(frames))
+    captures = (Capture(Picture(frame), index, times[index]) for index, frame in enumerate(frames))
     return restorer.stream(captures, live=False)

@@ -29,11 +29,7 @@ class Samples:
     """Checks every file when it is made, and holds one photo at a time when it is iterated."""
 
     def __init__(
-        self,
-        source: Path,
-        seed: int = 0,
-        tasks: Sequence[Task] = (),
-        max_photos: int | None = None,
+        self, source: Path, seed: int = 0, tasks: Sequence[Task] = (), max_photos: int | None = None
     ) -> None:
         self.source = source
         self.seed = None if is_paired(source) else seed
@@ -51,6 +47,8 @@ class Samples:
         for pair in pairs:
             pair.check_size()
         check_photos([*self.photos, *(pair.degraded for pair in pairs)])
+        self.is_benchmark = all(pair.task is not None for pair in pairs)
+        """False for plain pairs, whose factors are unknown."""
         self._count = len(self.photos) * len(self._made) + len(pairs)
 
     @property

@@ -1,12 +1,11 @@
 """What a frame costs, counted from the graphs, and the bound that this puts on each Jetson."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from damenet.bundle.manifest import Network, load_manifest, verified_path
 from damenet.calibration.costs import graph_costs
-from damenet.evaluation.speed.tiers import tier_graphs
 
 
 class Board(NamedTuple):
@@ -22,6 +21,12 @@ BOARDS = {
     "Orin NX 16GB": Board(15, 30, 102),
     "Orin NX 16GB Super": Board(19, 38, 102),
     "AGX Orin 64GB": Board(43, 85, 205),
+}
+_GPU_GRAPHS = {
+    "tone": ("tone",),
+    "video": ("motion", "video", "finish"),
+    "video with blur": ("sharpen_motion", "video", "finish"),
+    "photo": ("restorer",),
 }
 
 
@@ -46,28 +51,29 @@ class FrameCost:
     size_hw: tuple[int, int]
     """The padded size that the restorer runs at."""
     networks: dict[Network, Counts]
-    roofline_bound: dict[str, Bound]
-    """For the photo tier, by board."""
-    tiers: dict[str, dict[str, Bound]] = field(default_factory=dict)
-    """The same for each tier."""
+    tiers: dict[str, dict[str, Bound]]
+    """By board, for a frame that is also perceived."""
 
 
 def frame_cost(bundle: Path, size_hw: tuple[int, int]) -> FrameCost:
     manifest = load_manifest(bundle)
     padded_hw = manifest.size.fixed_hw or manifest.size.padded(size_hw)
     networks = {}
-    for network in manifest.graphs:
-        costs = graph_costs(verified_path(bundle, manifest.graphs[network].graph), padded_hw)
+    for network, graphs in manifest.all_graphs.items():
+        costs = graph_costs(verified_path(bundle, graphs.graph), padded_hw)
         networks[network] = Counts(
             costs.multiply_adds, costs.int8_multiply_adds, costs.layers, costs.bytes_moved
         )
+    judging = [networks[name] for name in ("perceiver", "condition") if name in networks]
     tiers = {
         tier: {
-            name: roofline([networks[g] for g in graphs], board) for name, board in BOARDS.items()
+            name: roofline([*judging, *(networks[graph] for graph in graphs)], board)
+            for name, board in BOARDS.items()
         }
-        for tier, graphs in tier_graphs(manifest).items()
+        for tier, graphs in _GPU_GRAPHS.items()
+        if networks.keys() >= set(graphs)
     }
-    return FrameCost(manifest.precision, padded_hw, networks, tiers["photo"], tiers)
+    return FrameCost(manifest.precision, padded_hw, networks, tiers)
 
 
 def roofline(networks: list[Counts], board: Board) -> Bound:

@@ -4,24 +4,22 @@ import multiprocessing
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import cv2
 import numpy as np
 
+from damenet.core.memory import keep_frame_buffers
 from damenet.errors import DamenetError
 
 T = TypeVar("T")
-Laps: TypeAlias = Iterable[Mapping[str, float]]
-"""For each frame, the seconds that each stage took."""
 
-TOTAL = "total"
-WARM_UP_FRAMES = 3
+_WARM_UP_FRAMES = 3
 _WARM_UP_S = 2.0
 
 
@@ -34,47 +32,45 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Latency:
-    p50_ms: float
-    p99_ms: float
-
-
-@dataclass(frozen=True)
 class Timing:
     frames: int
-    stages: dict[str, Latency]
-    fps: float
+    mean_ms: float
+    p50_ms: float
+    p99_ms: float
     peak_memory_mb: float | None
     """None where the system has no /proc to ask."""
 
 
-def timed(work: Callable[[], T]) -> tuple[T, float]:
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
+def laps_s(
+    work: Callable[[], object], clock: Callable[[], float] = time.perf_counter
+) -> Iterator[float]:
+    while True:
+        start = clock()
+        work()
+        yield clock() - start
 
 
-def measure(laps: Laps, budget: Budget) -> Timing:
-    """Run the workload in this process. Its first frames fill caches, and are not counted."""
-    remaining = iter(laps)
-    _take(remaining, Budget(WARM_UP_FRAMES, _WARM_UP_S))
-    counted = _take(remaining, budget)
-    totals = [sum(lap.values()) for lap in counted]
-    seconds = {stage: [lap[stage] for lap in counted] for stage in counted[0]} | {TOTAL: totals}
-    stages = {
-        stage: Latency(*(1000 * np.percentile(values, [50, 99])).tolist())
-        for stage, values in seconds.items()
-    }
-    return Timing(len(counted), stages, len(counted) / sum(totals), peak_memory_mb())
+def measure(laps: Iterator[float], budget: Budget) -> Timing:
+    """The first frames fill caches, and are not counted."""
+    _take(laps, Budget(_WARM_UP_FRAMES, _WARM_UP_S))
+    times_ms = 1000 * np.array(_take(laps, budget))
+    p50_ms, p99_ms = np.percentile(times_ms, [50, 99]).tolist()
+    return Timing(len(times_ms), float(times_ms.mean()), p50_ms, p99_ms, peak_memory_mb())
 
 
 def in_own_process(work: Callable[[], T]) -> T:
     """`work` must be picklable. The process is spawned, as a fork would inherit our memory."""
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, cv2.setNumThreads, (usable_cores(),)) as pool:
+    with ProcessPoolExecutor(1, context, _as_a_command) as pool:
         try:
             return pool.submit(work).result()
         except BrokenProcessPool as error:
             raise DamenetError("its process died, perhaps for lack of memory") from error
+
+
+def _as_a_command() -> None:
+    cv2.setNumThreads(usable_cores())
+    keep_frame_buffers()
 
 
 def usable_cores() -> int:
@@ -88,11 +84,8 @@ def peak_memory_mb() -> float | None:
     return int(found[1]) * 1024 / 1e6 if found else None
 
 
-def _take(laps: Iterator[Mapping[str, float]], budget: Budget) -> list[Mapping[str, float]]:
-    taken, elapsed_s = [], 0.0
-    for lap in laps:
-        taken.append(lap)
-        elapsed_s += sum(lap.values())
-        if len(taken) >= budget.frames or elapsed_s >= budget.seconds:
-            break
+def _take(laps: Iterator[float], budget: Budget) -> list[float]:
+    taken = [next(laps)]
+    while len(taken) < budget.frames and sum(taken) < budget.seconds:
+        taken.append(next(laps))
     return taken

@@ -1,0 +1,1 @@
+"""Clean clips, with weather added, as streams."""

@@ -1,0 +1,1 @@
+"""Photos with clean twins."""

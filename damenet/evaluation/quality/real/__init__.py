@@ -1,0 +1,1 @@
+"""Real footage, which has no clean twin."""

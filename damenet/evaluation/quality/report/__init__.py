@@ -1,0 +1,1 @@
+"""An evaluation, for the terminal and as a page."""

@@ -1,0 +1,1 @@
+"""Small things that a searcher must still see."""
