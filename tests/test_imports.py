@@ -1,6 +1,5 @@
-"""Every path that the manual gives or gave, and the two scripts in a bare checkout."""
+"""Every path that the manual gives, and the two scripts in a bare checkout."""
 
-import importlib
 import pkgutil
 import re
 import shutil
@@ -10,17 +9,16 @@ from pathlib import Path
 
 import pytest
 
-from damenet.layout import MOVED, TOP_LEVEL
+from damenet.layout import TOP_LEVEL
 
 ROOT = Path(__file__).parent.parent
 RELEASED = """
-    damenet.DamenetError damenet.Restorer damenet.Result damenet.open_source
-    damenet.configs.manifest.Manifest damenet.configs.stream.StreamConfig
-    damenet.configs.training.TrainConfig damenet.mdur.tasks.FACTORS damenet.mdur.tasks.task_mask
-    damenet.mdur.views.crops damenet.mdur.views.thumbnail damenet.runtime.backends.base.Backend
+    damenet.DamenetError damenet.Restorer damenet.Result damenet.Session damenet.open_source
+    damenet.open_stream damenet.core.motion.follow damenet.core.planes damenet.core.views.changes
+    damenet.core.views.crops damenet.core.views.thumbnail damenet.mdur.tasks.task_mask
     damenet.runtime.backends.choose.open_backend damenet.runtime.capture.Capture
     damenet.runtime.model.Model damenet.runtime.stills.restore_photos
-    damenet.runtime.demo.flight.SHIPPED_PHOTO damenet.weights.SHIPPED_BUNDLE
+    damenet.weights.SHIPPED_BUNDLE
 """
 
 
@@ -36,11 +34,6 @@ def documented():
 @pytest.mark.parametrize("name", sorted({*RELEASED.split(), *documented()}))
 def test_a_documented_path_imports(name):
     assert pkgutil.resolve_name(name) is not None
-
-
-@pytest.mark.parametrize(("old", "new"), MOVED.items())
-def test_a_moved_module_is_the_same_under_both_names(old, new):
-    assert importlib.import_module(f"damenet.{old}") is importlib.import_module(f"damenet.{new}")
 
 
 @pytest.mark.parametrize("script", ["run_stream.py", "export_engine.py"])
