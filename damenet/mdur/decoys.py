@@ -59,15 +59,21 @@ def unlike_weather(size_hw: tuple[int, int], rng: Generator) -> Layer:
     return Layer(cv2.GaussianBlur(ink / np.float32(255), (3, 3), 0.5), _clothing(rng))
 
 
-def lamp(size_hw: tuple[int, int], rng: Generator) -> Layer:
-    """A beacon or a strobe: a bright core, with a colour or a glow that no flake has."""
+def lamp(size_hw: tuple[int, int], rng: Generator, falls: bool) -> Layer:
+    """A beacon or a strobe. Most are far brighter than white, so they clip even in a dark frame.
+
+    Where rain or snow `falls`, it has a colour or a glow that no flake has.
+    """
     down, across = np.ogrid[: size_hw[0], : size_hw[1]]
     y, x = rng.uniform(0.25, 0.75, 2) * size_hw
     distance, radius = np.hypot(down - y, across - x).astype(np.float32), rng.uniform(1.2, 7)
     is_white = rng.random() < 0.5
-    glow = rng.uniform(0.25 * is_white, 0.6) * np.exp(-distance / (radius * rng.uniform(1, 2.5)))
+    brightness = rng.choice([1, rng.uniform(2, 8)], p=[0.3, 0.7])
+    glow = rng.uniform(0.25 * is_white, 0.6) / brightness * (falls or rng.random() < 0.5)
+    glow = glow * np.exp(-distance / (radius * rng.uniform(1, 2.5)))
     opacity = np.minimum(np.clip(radius + 0.5 - distance, 0, 1) + glow, 1).astype(np.float32)
-    return Layer(opacity, np.ones(3) if is_white else np.array(_LAMPS[rng.integers(len(_LAMPS))]))
+    colour = np.ones(3) if is_white else np.array(_LAMPS[rng.integers(len(_LAMPS))])
+    return Layer(opacity, colour * brightness ** (colour**2))
 
 
 def lettering(size_hw: tuple[int, int], rng: Generator, lines: int = 1) -> Layer:

@@ -51,12 +51,20 @@ def degrade(clean_bgr: Frame, task: Task, rng: Generator, wide_share: float = 0.
     strengths = dict.fromkeys(STRENGTHS, 0.0)
     for factor in order:
         if factor in task:
-            x, applied = _STEPS[factor](x, rng, rng.random() < wide_share)
+            x, applied = _STEPS[factor](x, rng, _is_wide(factor, wide_share, rng))
             strengths.update(applied)
-    frame = camera.to_frame(x)
-    if wide_share and task and "artifact" not in task and rng.random() < 0.4 * wide_share:
-        frame = camera.jpeg(frame, int(rng.integers(65, 96)))  # real weather arrives compressed
+    frame = as_it_arrives(camera.to_frame(x), task, rng, wide_share)
     return Degraded(frame, np.array(list(strengths.values()), np.float32))
+
+
+def as_it_arrives(frame_bgr: Frame, task: Task, rng: Generator, wide_share: float) -> Frame:
+    """Real weather arrives compressed. Grain nearly always does, and hard: it costs many bits."""
+    share, least_quality = (1.4, 45) if "noise" in task else (0.4, 65)
+    if not (wide_share and task) or "artifact" in task or rng.random() >= share * wide_share:
+        return frame_bgr
+    if "noise" in task and rng.random() < 0.5:
+        frame_bgr = camera.h264(frame_bgr, int(rng.integers(18, 31)))
+    return camera.jpeg(frame_bgr, int(rng.integers(least_quality, 96)))
 
 
 class Step(NamedTuple):
@@ -73,7 +81,7 @@ class Step(NamedTuple):
 def plan(task: Task, rng: Generator, wide_share: float) -> list[Step]:
     """Draw as `degrade` does, for a caller that applies some steps and leaves others out."""
     present = [factor for factor in _order(rng, wide_share) if factor in task]
-    return [Step(name, rng.random() < wide_share, int(rng.integers(2**32))) for name in present]
+    return [Step(f, _is_wide(f, wide_share, rng), int(rng.integers(2**32))) for f in present]
 
 
 def with_twin(
@@ -86,6 +94,11 @@ def with_twin(
         if factor not in removed:
             twin = x if alike else step(twin)
     return x, twin
+
+
+def _is_wide(factor: str, wide_share: float, rng: Generator) -> bool:
+    """No camera gives the benchmark's white noise, so grain leaves its range more often."""
+    return rng.random() < wide_share * (1.6 if factor == "noise" else 1)
 
 
 def _order(rng: Generator, wide_share: float) -> tuple[str, ...]:

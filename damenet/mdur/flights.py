@@ -68,14 +68,14 @@ def fly(
         layer = unlike_weather(canvas_hw, rng) if falls else any_decoys(canvas_hw, rng)
         velocity_px = _heading(rng) * rng.uniform(_FASTEST_FLAKE_LIKE_PX, _FASTEST_PX)
         add(layer, _drifting(cameras, velocity_px))
-    for _ in range(rng.choice([0, 1, 2], p=[0.88, 0.06, 0.06])):  # it flashes for a frame or two
-        first = int(rng.integers(count))
-        add(lamp(canvas_hw, rng), cameras[: first + rng.choice([1, 1, 2])], first, True)
     if rng.random() < 0.1:  # fixed to the camera's picture, under which the ground slides
         add(lettering(canvas_hw, rng, 2), _drifting(cameras, -velocity))
 
     exposure = np.exp(np.cumsum(rng.normal(0, 0.012, count) * (rng.random() < 0.3)))
     frames = [np.clip(x * float(gain), 0, 1) for x, gain in zip(frames, exposure, strict=True)]
+    for _ in range(rng.choice([0, 1, 2], p=[0.78, 0.1, 0.12])):  # it flashes for a frame or two
+        first = int(rng.integers(count))
+        add(lamp(canvas_hw, rng, falls), cameras[: first + rng.choice([1, 1, 2])], first, True)
     flows = [_flow(*pair, size_hw) for pair in zip(cameras, cameras[:1] + cameras, strict=False)]
     return Flight(frames, flows, decoys)
 

@@ -15,7 +15,7 @@ from damenet.mdur.fields import smooth_field, tinted, veil
 
 _MOST_CONTRAST, _MOST_GUESSED_CONTRAST = 4.0, 2.6
 _NIGHT_HIGH, _MIDDLE = 0.72, 0.42
-_CLEAR_SPREAD = 0.12
+_CLEAR_SPREAD, _MOST_DETAIL = 0.12, 2.2
 _LAMPS_BGR = ((0.2, 0.1, 1), (0.3, 0.75, 1), (0.85, 0.97, 1), (0.6, 1, 0.2))
 
 
@@ -164,12 +164,12 @@ def lifted(night_bgr: Floats) -> Floats:
     luma = np.maximum(seen - black, 0) / (1 - black)
     exposure = max(min(_NIGHT_HIGH / (high - black + 0.005), 3 / (lamps + 0.2)), 1.4)
     ratio = _opening(luma, exposure)
-    colour = np.minimum(ratio**0.7, 1.8 + 40 * luma)
+    colour = np.minimum(ratio**0.9, 1.8 + 40 * luma)
     chroma = night_bgr - seen[..., None]
     tint = chroma[seen <= np.percentile(seen, 10)].mean(0)  # black's own, which must not grow
     tint = tint * (np.minimum(100 * seen, 1) * (1 - luma))[..., None]
     picture = (luma * ratio)[..., None] + tint + colour[..., None] * (chroma - tint)
-    return _detailed(picture, 1.4)
+    return np.clip(picture, 0, 1)
 
 
 def unveiled(hazy_bgr: Floats) -> Floats:
@@ -182,22 +182,25 @@ def unveiled(hazy_bgr: Floats) -> Floats:
     clearer = np.clip(airlight + (luma - airlight) * gain, 0.5 * luma, 0.5 + 0.5 * luma)
     clearer *= _opening(clearer)
     picture = clearer[..., None] + gain[..., None] ** 0.4 * (hazy_bgr - luma[..., None])
-    return _detailed(_towards_mean(np.clip(picture, 0, 1), 0.88 * float(luma.mean())), 2.2)
+    return _detailed(_towards_mean(np.clip(picture, 0, 1), 0.88 * float(luma.mean())))
 
 
 def _opening(luma: Floats, exposure: float = 1.0) -> Floats:
-    """Each pixel's gain: the exposure, and more in dark parts, rolled off so that nothing clips."""
+    """Each pixel's gain: the exposure, and more in dark parts.
+
+    It rolls off early, so that a lamp's glow does not swallow what stands beside it.
+    """
     around = exposure * cv2.GaussianBlur(luma, (0, 0), len(luma) / 12)
     gain = exposure * np.clip(_MIDDLE / (around + 0.02), 1, 5) ** 0.55
-    return gain / (1 + (gain**2 - 1) * luma**2) ** 0.5
+    return gain / (1 + (gain - 1) * luma)
 
 
-def _detailed(x: Floats, most_gain: float) -> Floats:
+def _detailed(x: Floats) -> Floats:
     """With detail raised where it is flatter than a clear day's. Edges gain little."""
     luma = cv2.cvtColor(x, cv2.COLOR_BGR2GRAY)
     around = cv2.GaussianBlur(luma, (0, 0), len(luma) / 14)
     spread = cv2.GaussianBlur(np.abs(luma - around), (0, 0), len(luma) / 8)
-    gain = np.clip(_CLEAR_SPREAD / (spread + 0.01), 1, most_gain)
+    gain = np.clip(_CLEAR_SPREAD / (spread + 0.01), 1, _MOST_DETAIL)
     room = np.clip(0.4 * np.minimum(around, 1 - around), 0.005, 0.12)
     return np.clip(x + ((gain - 1) * room * np.tanh((luma - around) / room))[..., None], 0, 1)
 

@@ -38,8 +38,9 @@ class PerceiverBatches(Batches):
     size_shares = (0.14, 0.3, 0.24, 0.17, 0.15)
 
     def weight(self, task: Task) -> float:
-        """A missed haze costs more dB than any other miss, and other factors hide it."""
-        return 1 + 2.5 * self.config.data.camera_share * ("haze" in task)
+        """Other factors hide haze, a miss of which costs most. A real night is seldom clean."""
+        extra = 2.5 * ("haze" in task) + 6 * (task == ("low_light", "noise"))
+        return 1 + self.config.data.camera_share * extra
 
     def sample(self, position: int, rng: Generator) -> Sample:
         perceiver, stage = self.config.perceiver, self.config.stage1

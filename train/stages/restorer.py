@@ -13,9 +13,9 @@ from damenet.configs.training import TrainConfig
 from damenet.core import views
 from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
 from damenet.core.frames import Floats, Frame
-from damenet.mdur.camera import jpeg, to_floats, to_frame
+from damenet.mdur.camera import to_floats, to_frame
 from damenet.mdur.decoys import small_things, unlike_weather
-from damenet.mdur.degrade import degrade, plan, with_twin
+from damenet.mdur.degrade import as_it_arrives, degrade, plan, with_twin
 from damenet.mdur.fields import veil
 from damenet.mdur.tasks import CLEAN, Task, task_mask
 from damenet.train import losses
@@ -106,13 +106,12 @@ class RestorerBatches(Batches):
         """
         wide_share = self.config.data.wide_share
         removed = [factor for factor in task if factor in SPATIAL_FACTORS]
-        if removed and rng.random() < self.config.stage2.kept_share:
+        is_whole = bool(removed) and rng.random() >= self.config.stage2.kept_share
+        if removed and not is_whole:
             removed.pop(rng.integers(len(removed)))
         steps = [(step.factor, step.__call__) for step in plan(task, rng, wide_share)]
         seen, twin = with_twin(clean, steps, removed)
-        frame = to_frame(seen)
-        if removed and "artifact" not in task and rng.random() < 0.4 * wide_share:
-            frame = jpeg(frame, int(rng.integers(65, 96)))  # real weather arrives compressed
+        frame = as_it_arrives(to_frame(seen), task, rng, wide_share * is_whole)
         named = {*removed, *(factor for factor in task if factor in GLOBAL_FACTORS)}
         if rng.random() < self.config.stage2.predicted_masks / 2:  # a false alarm
             named |= {rng.choice(FACTORS)} - set(task)

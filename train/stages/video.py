@@ -41,7 +41,7 @@ _BLUR = FACTORS.index("blur")
 _WEIGHTS = {
     "rain": 2.6,
     "snow": 3.6,
-    "noise": 2.8,
+    "noise": 3.3,
     "blur": 0.45,
     "artifact": 0.7,
     "haze": 0.6,
@@ -52,7 +52,7 @@ _RUSTLING = 0.25  # leaves in wind and twigs at many depths move finer than the 
 _REAL_SHARE, _COMPRESSED = 0.5, 0.2
 _REAL_WEIGHT = 2.5  # its twin's own grain is most of its error, which flattens the logarithm
 _DECOY_WEIGHT = 1.0  # a person's pixel counts this many times more than the ground's
-_DIMMING_WEIGHT = 2.5
+_DIMMING_WEIGHT = 3.0
 _ANCHORED_DECOY_WEIGHT = 10.0
 _FLOOR = 6e-5
 
