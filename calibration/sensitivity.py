@@ -88,7 +88,7 @@ class Int8Plan:
             ranges = self.ranges[network]
             write = partial(integer_graph, ranges)
             ranking = self._ranking(network, ranges.inner_layers, write, harm.added_error)
-            chosen = ranking.within(harm, self.budget_db, 0)
+            chosen = ranking.within(harm, self.budget_db, _WANTED_SHARE)
             if ranking.share(chosen) >= _LEAST_CPU_SHARE:
                 self._note(network, "cpu_", ranking, chosen)
                 graphs[network] = write(chosen)

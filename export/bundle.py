@@ -70,6 +70,7 @@ def export_checkpoint(checkpoint: Checkpoint, folder: Path, size_hw: tuple[int, 
         graphs[network] = Graphs(
             graph=describe_file(path),
             master=describe_file(path),
+            reach=networks[network].reach if any_size and network in networks else None,
             inputs=describe_tensors(master.graph.input),
             outputs=describe_tensors(master.graph.output),
         )

@@ -27,6 +27,8 @@ class Graph(nn.Module):
     example: dict[str, Tensor]
     """An input for each argument of `forward`, in order."""
     outputs: list[str]
+    reach: int | None = None
+    """As the manifest gives it."""
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return self.compute(dict(zip(self.example, inputs, strict=True)))

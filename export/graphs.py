@@ -159,7 +159,7 @@ class VideoGraph(Graph):
     def __init__(self, model: DameNet, size_hw: tuple[int, int]) -> None:
         super().__init__()
         assert model.video is not None
-        self.model, self.video = model, model.video
+        self.model, self.video, self.reach = model, model.video, model.video.reach
         self.example = {
             "planes": planes_of(size_hw),
             "earlier_output": planes_of(size_hw),

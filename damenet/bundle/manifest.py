@@ -65,6 +65,8 @@ class Graphs(Settings):
     master: GraphFile
     integer: GraphFile | None = None
     """The same graph for a CPU's integer kernels."""
+    reach: Annotated[int, Field(gt=0, multiple_of=2)] | None = None
+    """The rows on either side that a row of its output depends on; None if that may be all."""
     inputs: Specs = Field(default_factory=dict)
     outputs: Specs = Field(default_factory=dict)
 

@@ -12,8 +12,8 @@ _MOST_THREADS = 3  # more would only wait for the interpreter's lock
 _LEAST_JOBS_EACH = 3
 
 
-def share_out(work: Callable[[T], None], jobs: Sequence[T]) -> None:
-    """Do every job, in any order, on no more threads than OpenCV may use.
+def share_out(work: Callable[[T], None], jobs: Sequence[T], threads: int | None = None) -> None:
+    """Do every job, in any order, by default on a few of the threads that OpenCV may use.
 
     An executor would refuse work once the main thread has ended, while a stream may still run.
     """
@@ -22,12 +22,13 @@ def share_out(work: Callable[[T], None], jobs: Sequence[T]) -> None:
     def serve() -> None:
         try:
             for job in waiting:
-                work(job)
+                if not errors:
+                    work(job)
         except Exception as error:
             errors.append(error)
 
-    count = min(cv2.getNumThreads(), _MOST_THREADS, len(jobs) // _LEAST_JOBS_EACH)
-    helpers = [Thread(target=serve, daemon=True) for _ in range(count - 1)]
+    count = threads or min(cv2.getNumThreads(), _MOST_THREADS, len(jobs) // _LEAST_JOBS_EACH)
+    helpers = [Thread(target=serve, daemon=True) for _ in range(min(count, len(jobs)) - 1)]
     for helper in helpers:
         helper.start()
     serve()

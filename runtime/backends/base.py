@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,13 @@ class Chain(NamedTuple):
     fetch: tuple[str, ...]
     """The outputs that are wanted."""
     size_hw: tuple[int, int]
+
+
+class Runner(Protocol):
+    """One graph, loaded."""
+
+    def run(self, inputs: Tensors) -> Tensors: ...
+    def interrupt(self) -> None: ...
 
 
 class Backend(ABC):

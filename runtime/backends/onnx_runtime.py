@@ -2,15 +2,16 @@
 
 import platform
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import cv2
 
 from damenet.bundle.manifest import GraphFile, Graphs, Network, load_manifest, verified_path
 from damenet.bundle.tensors import Specs, require_agreement
 from damenet.errors import DamenetError
-from damenet.runtime.backends.base import Backend, Tensors
+from damenet.runtime.backends.base import Backend, Runner, Tensors
 from damenet.runtime.backends.jetson import import_onnxruntime
+from damenet.runtime.backends.strips import Strips
 
 _CPU = "CPUExecutionProvider"
 # TensorRT's provider is left out: it would build an engine in mid-stream, at each new size.
@@ -20,13 +21,6 @@ _DTYPES = {"tensor(float)": "float32", "tensor(uint8)": "uint8"}
 _MAX_THREADS = 8  # the layers are small: more threads wait on each other
 _CLIP_CROP_PX = 224
 _FATAL_ONLY = 4  # errors arrive as exceptions, and need not be printed as well
-
-
-class Runner(Protocol):
-    """One graph, loaded."""
-
-    def run(self, inputs: Tensors) -> Tensors: ...
-    def interrupt(self) -> None: ...
 
 
 class OnnxRuntimeBackend(Backend):
@@ -97,11 +91,12 @@ class OnnxRuntimeBackend(Backend):
     def _open(
         self, network: Network, file: GraphFile, provider: str = _CPU, simulate_int8: bool = False
     ) -> None:
-        threads = 1 if self._is_small(network) else cpu_threads()
-        session = Session(verified_path(self._bundle, file), threads, simulate_int8, provider)
         graphs = self.manifest.all_graphs[network]
+        in_strips = graphs.reach and provider == _CPU and not self.accelerated
+        threads = 1 if in_strips or self._is_small(network) else cpu_threads()
+        session = Session(verified_path(self._bundle, file), threads, simulate_int8, provider)
         session.require(graphs.inputs, graphs.outputs)
-        self._runners[network] = session
+        self._runners[network] = Strips(session, graphs, cpu_threads()) if in_strips else session
 
     def _is_small(self, network: Network) -> bool:
         """Each tiny layer would wait for a second thread, whose core the encoder may be holding."""

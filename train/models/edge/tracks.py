@@ -93,13 +93,14 @@ def _carried_on(earlier: Tensor, opacity: Tensor, corners: Tensor) -> Tensor:
 
 
 def _own_courses(cells: Tensor, spots: Tensor) -> Tensor:
-    _, speed, _, trust = cells.split(_LAYOUT, 1)
+    _, speed, strength, trust = cells.split(_LAYOUT, 1)
     speeds = cells.new_tensor(rule.SPEEDS.tolist())
     apart = (speed.reshape(2, -1, 1) - speeds) / rule.SPEED_SPREAD
     across, down = (-0.5 * apart * apart).exp().unbind(0)
     counts = (across * (trust > PAIRED).float().reshape(-1, 1)).transpose(0, 1) @ down
     crowd = ((across @ counts) * down).sum(1).reshape_as(trust) / torch.pi
-    is_shown = (trust >= SHOWN) & ((speed * speed).sum(1, keepdim=True) < rule.FASTEST_SHOWN**2)
+    is_sure = trust + (strength > rule.SOLID).float() >= SHOWN
+    is_shown = is_sure & ((speed * speed).sum(1, keepdim=True) < rule.FASTEST_SHOWN**2)
     return (is_shown & (crowd < rule.CROWD + rule.CROWD_SHARE * spots)).float()
 
 

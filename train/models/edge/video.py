@@ -21,6 +21,8 @@ from damenet.train.models.tensors import MID_GREY, per_channel, spatial_mean
 from damenet.train.models.tokens import Condition, TokenEncoder
 
 SIZE_MULTIPLE = 32
+_REACH = 8
+"""Without attention, an output depends only on this many rows of the planes on either side."""
 _PLANES = 6
 _INPUTS = 2 * _PLANES + LUMA_PLANES
 _NOISE = FACTORS.index("noise")
@@ -83,7 +85,7 @@ class VideoCDMM(nn.Module):
         self.down = rectified(fine, width, 2, 2)
         self.gain = zeroed(nn.Linear(tokens, width))
         self.near = rectified(width, width)
-        self.block = None
+        self.block, self.reach = None, None if config.attention else _REACH
         if config.attention:
             self.far = nn.Sequential(rectified(width, width, 2, 2), rectified(width, width))
             self.to_block = Resample(width, width, 2)
