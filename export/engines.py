@@ -69,11 +69,13 @@ def _toolchain() -> tuple[Any, str | None]:
         return nvidia.import_tensorrt(), nvidia.import_cuda().gpu
     except DamenetError as error:
         level = logging.WARNING if nvidia.is_jetson() else logging.INFO
-        _log.log(level, "no engines to run on this machine, because %s", error)
+        _log.log(level, "engines for a GPU cannot be built here, because %s", error)
     try:
-        return importlib.import_module("tensorrt_rtx"), None
+        checker = importlib.import_module("tensorrt_rtx")
     except ImportError:
         return None, None
+    _log.info("TensorRT for RTX needs no GPU, so it checks that the engines can be built")
+    return checker, None
 
 
 def _build(trt: Any, graph: Path, shapes: dict[str, tuple[int, ...]], cache: Path | None) -> bytes:

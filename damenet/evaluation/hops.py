@@ -37,7 +37,7 @@ def check_bundle(bundle: Path, checkpoint: Path | None, photos: list[Photo]) -> 
         def check(hop: str, backend: Backend, limits: Precision) -> None:
             """Each is closed before the next opens: the paper's model fills a gigabyte in each."""
             with backend:
-                rows.extend(compare(reference, {hop: (backend, limits)}, photos))
+                rows.extend(compare(reference, hop, backend, limits, photos))
 
         if checkpoint is not None:
             check("PyTorch", _in_pytorch(checkpoint, bundle, manifest), "fp32")

@@ -1,6 +1,6 @@
 """Hold each hop, from PyTorch to the engine, to the FP32 ONNX masters."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -110,23 +110,18 @@ class _Checked(Backend):
 
 
 def compare(
-    reference: Backend, hops: Mapping[str, tuple[Backend, Precision]], photos: Sequence[Photo]
+    reference: Backend, hop: str, backend: Backend, precision: Precision, photos: Sequence[Photo]
 ) -> list[Row]:
-    """For each hop, a row for each factor in the photo tier, and one for each stream."""
-    rows = []
-    for hop, (backend, precision) in hops.items():
-        # Padding reaches pooled features, so both sides pad alike.
-        size, limits = (
-            reference.size if reference.size.fixed_hw else backend.size,
-            LIMITS[precision],
-        )
-        tasks = (CLEAN, *((factor,) for factor in FACTORS))
-        for task in tqdm(tasks, f"comparing {hop}", leave=False, unit="factor", disable=None):
-            pair = _Checked(reference, size), _Checked(backend, size)
-            rows.append(_stills(Row(hop, task_name(task)), *pair, task, photos, limits))
-        for tier, kind in _streams(reference):
-            pair = _Checked(reference, size, backend.accelerated), _Checked(backend, size)
-            rows.append(_stream(Row(hop, kind, tier=tier), *pair, photos[0], limits))
+    """A row for each factor in the photo tier, and one for each stream."""
+    # Padding reaches pooled features, so both sides pad alike.
+    size = reference.size if reference.size.fixed_hw else backend.size
+    rows, limits, tasks = [], LIMITS[precision], (CLEAN, *((factor,) for factor in FACTORS))
+    for task in tqdm(tasks, f"comparing {hop}", leave=False, unit="factor", disable=None):
+        pair = _Checked(reference, size), _Checked(backend, size)
+        rows.append(_stills(Row(hop, task_name(task)), *pair, task, photos, limits))
+    for tier, kind in _streams(reference):
+        pair = _Checked(reference, size, backend.accelerated), _Checked(backend, size)
+        rows.append(_stream(Row(hop, kind, tier=tier), *pair, photos[0], limits))
     return rows
 
 

@@ -73,11 +73,8 @@ def test_fp32_onnx_is_within_1e_3_of_pytorch_before_rounding(size_hw, photos):
 
 
 def test_fp32_and_fp16_give_pytorchs_pictures_and_masks(pytorch, fp16_bundle, photos):
-    hops = {
-        "fp32": (ReferenceBackend(SHIPPED_BUNDLE), "fp32"),
-        "fp16": (true_fp16_backend(fp16_bundle), "fp16"),
-    }
-    rows = compare(pytorch, hops, photos)
+    rows = compare(pytorch, "fp32", ReferenceBackend(SHIPPED_BUNDLE), "fp32", photos)
+    rows += compare(pytorch, "fp16", true_fp16_backend(fp16_bundle), "fp16", photos)
     assert {row.factor for row in rows} == {"clean", "clip", "4:2:0 clip", "own state", *FACTORS}
     assert all(row.passed and row.same_masks == row.frames for row in rows)
     assert min(row.psnr_db for row in rows if row.factor != "own state") >= 50
@@ -93,8 +90,8 @@ def test_parity_notices_a_device_that_loses_its_state(photos):
             outputs, _ = super().run_chain(chain, inputs, state)
             return outputs, state
 
-    hops = {"forgetful": (Forgetful(SHIPPED_BUNDLE), "fp32")}
-    rows = compare(ReferenceBackend(SHIPPED_BUNDLE), hops, photos[:1])
+    reference, forgetful = ReferenceBackend(SHIPPED_BUNDLE), Forgetful(SHIPPED_BUNDLE)
+    rows = compare(reference, "forgetful", forgetful, "fp32", photos[:1])
     assert [row.factor for row in rows if not row.passed] == ["own state"]
 
 
@@ -106,7 +103,7 @@ def test_real_engines_give_pytorchs_pictures_and_masks(pytorch, any_bundle, phot
     build_engines(bundle, (160, 224))
     precision = "int8" if load_manifest(bundle).precision == "int8" else "fp16"
     with TensorRTBackend(bundle) as engines:
-        assert all(row.passed for row in compare(pytorch, {"engine": (engines, precision)}, photos))
+        assert all(row.passed for row in compare(pytorch, "engine", engines, precision, photos))
 
 
 def test_sampling_and_health_are_fp32_in_every_precision(any_bundle):
@@ -170,9 +167,7 @@ def test_other_forms_of_the_model_export_faithfully(overrides, photos, tmp_path)
     manifest = export_checkpoint(checkpoint, tmp_path, (90, 130))
     assert manifest.size.fixed_hw == ((92, 132) if overrides is PAPER_FORM else None)
     assert_tensorrt_10_3_parses(tmp_path)
-    rows = compare(
-        OnnxRuntimeBackend(tmp_path), {"": (TorchBackend(checkpoint), "fp32")}, photos[:1]
-    )
+    rows = compare(OnnxRuntimeBackend(tmp_path), "", TorchBackend(checkpoint), "fp32", photos[:1])
     assert all(row.passed and row.largest_error_levels <= 1 for row in rows)
 
 

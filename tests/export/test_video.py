@@ -65,9 +65,7 @@ def clip(count, seed=0, size_hw=(64, 64)):
 def test_every_tier_gives_pytorchs_pictures(checkpoint, masters, photo_folder, monkeypatch):
     monkeypatch.setattr("damenet.evaluation.parity._FRAME_HW", (70, 90))
     reference, photos = ReferenceBackend(masters), find_photos(photo_folder)[2:3]
-    rows = compare(
-        reference, {"PyTorch": (TorchBackend(checkpoint, accelerated=True), "fp32")}, photos
-    )
+    rows = compare(reference, "PyTorch", TorchBackend(checkpoint, accelerated=True), "fp32", photos)
     rows += compare_cpu(reference, photos)
     assert {row.tier for row in rows if row.factor == "clip"} == {"tone", "video", "photo"}
     assert [row for row in rows if not row.passed] == []
