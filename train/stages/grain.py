@@ -16,7 +16,7 @@ from damenet.train.data.material import Material
 from damenet.train.data.shots import FALLING
 from damenet.train.models.damenet import DameNet
 from damenet.train.stages.objective import Outcome, as_it_starts
-from damenet.train.stages.perceiver import PerceiverBatches, PerceiverObjective
+from damenet.train.stages.perceiver import PerceiverBatches, PerceiverObjective, percept_of
 
 _REAL_SHARE = 0.9
 _STRENGTH_PER_LEVEL = 12 / 255  # as `mdur.camera.noise` counts it
@@ -65,11 +65,9 @@ class GrainObjective(PerceiverObjective):
     def forward(self, batch: Batch) -> Outcome:
         if self.start is None:
             return super().forward(batch)
-        calls = []
-        with self.perceiver.register_forward_hook(lambda _, *call: calls.append(call)):
-            loss, figures, _ = super().forward(batch)
-        ((views_seen, now),) = calls
-        before, synthetic = self.start(*views_seen), ~batch["own"].flatten()
+        now, before = percept_of(self.perceiver, batch), percept_of(self.start, batch)
+        loss, figures, _ = self.scored(now, batch)
+        synthetic = ~batch["own"].flatten()
         held = torch.ones_like(before.logits)
         held[:, _GRAIN_BITS] = synthetic[:, None].to(held)
         logits = (held * F.smooth_l1_loss(now.logits, before.logits, reduction="none")).mean()

@@ -18,6 +18,7 @@ from damenet.train import losses
 from damenet.train.data.batches import Batch, Batches, Sample
 from damenet.train.data.scenes import cut_frame, punchy
 from damenet.train.models.damenet import DameNet
+from damenet.train.models.fdpm import FDPM, Percept
 from damenet.train.models.tensors import from_frames
 from damenet.train.stages.objective import Objective, Outcome, perceive
 
@@ -107,6 +108,12 @@ class PerceiverBatches(Batches):
         return view
 
 
+def percept_of(perceiver: FDPM, batch: Batch) -> Percept:
+    """Of every scene's views in turn."""
+    thumbnail = from_frames(batch["thumbnail"].flatten(0, 1))
+    return perceive(perceiver, batch["crops"].flatten(0, 1), thumbnail)
+
+
 class PerceiverObjective(Objective):
     """Stage I: equation 7, plus a regression of each factor's strength."""
 
@@ -120,8 +127,9 @@ class PerceiverObjective(Objective):
         self.to_prompts, self.to_strengths = model.to_prompts, model.to_strengths
 
     def forward(self, batch: Batch) -> Outcome:
-        thumbnail = from_frames(batch["thumbnail"].flatten(0, 1))
-        percept = perceive(self.perceiver, batch["crops"].flatten(0, 1), thumbnail)
+        return self.scored(percept_of(self.perceiver, batch), batch)
+
+    def scored(self, percept: Percept, batch: Batch) -> Outcome:
         labels = batch["label"].flatten(0, 1)
         images = self.to_prompts(percept.embedding).unflatten(0, batch["mix"].shape)
         align = losses.alignment_loss(images, self.prompts[batch["mix"]], batch["label"])

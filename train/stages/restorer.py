@@ -1,6 +1,7 @@
 """Stage II, which trains the photo restorer behind the frozen perceiver."""
 
 import math
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -35,6 +36,14 @@ def is_bordered(config: TrainConfig) -> bool:
     return bool(config.restorer.frame_filter) and "no_dual_branch" not in config.ablations
 
 
+class _Example(NamedTuple):
+    degraded: Frame
+    target: Frame
+    task: Task | None
+    decoys: Floats | None = None
+    """Their opacity. Only a target that keeps the input's light has them."""
+
+
 class RestorerBatches(Batches):
     """Small crops to restore, with the views that the perceiver takes of the whole frame."""
 
@@ -55,7 +64,7 @@ class RestorerBatches(Batches):
 
     def sample(self, position: int, rng: Generator) -> Sample:
         perceiver, count = self.config.perceiver, self.config.stage2.crops
-        degraded, clean, task, decoys = self._frames(position, rng)
+        degraded, clean, task, decoys = self._example(position, rng)
         lit = decoys is not None
         decoys = np.zeros(clean.shape[:2], np.float32) if decoys is None else decoys
         cuts = [
@@ -79,15 +88,12 @@ class RestorerBatches(Batches):
             "lit": np.array(lit),
         }
 
-    def _frames(
-        self, position: int, rng: Generator
-    ) -> tuple[Frame, Frame, Task | None, Floats | None]:
-        """Input, target and mask. A target that keeps the input's light has decoys' opacity too."""
+    def _example(self, position: int, rng: Generator) -> _Example:
         pairs, data = self.material.pairs, self.config.data
         if pairs and (not self.material.photos or rng.random() < data.pair_share):
             pair = pairs[int(rng.integers(len(pairs)))]
             degraded, clean = (self._big_enough(frame) for frame in pair.read())
-            return degraded, clean, pair.task, None
+            return _Example(degraded, clean, pair.task)
         clean = self._big_enough(self.clean_frame(position, rng))
         (task,) = self.draw_tasks(1, rng)
         if self.config.restorer.has_table and self.config.stage2.hold_base:
@@ -95,8 +101,9 @@ class RestorerBatches(Batches):
             drawn = unlike_weather if {"rain", "snow"} & set(task) else small_things
             opacity, colour = drawn(clean.shape[:2], rng)
             opacity = opacity * (rng.random() < _DECOY_SHARE)
-            return (*self._with_twin(veil(to_floats(clean), opacity, colour), task, rng), opacity)
-        return degrade(clean, task, rng, data.wide_share).frame, clean, task, None
+            scene = veil(to_floats(clean), opacity, colour)
+            return _Example(*self._with_twin(scene, task, rng), opacity)
+        return _Example(degrade(clean, task, rng, data.wide_share).frame, clean, task)
 
     def _with_twin(self, clean: Floats, task: Task, rng: Generator) -> tuple[Frame, Frame, Task]:
         """The twin keeps the global factors, and now and then one that the mask leaves out.
