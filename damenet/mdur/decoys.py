@@ -27,13 +27,18 @@ def any_decoys(size_hw: tuple[int, int], rng: Generator) -> Layer:
     """Some look just like flakes or streaks, so that only their motion tells them from weather."""
     kind = rng.random()
     if kind < 0.55:
-        return Layer(_figures(size_hw, rng), _clothing(rng))
+        return people(size_hw, rng)
     if kind < 0.78:
         return Layer(_wires(size_hw, rng), np.full(3, rng.choice([0.05, 0.8, 0.9, 1, 1])))
     falling = weather.snow if kind < 0.91 else weather.rain
     black = np.zeros((*size_hw, 3), np.float32)
     patch = np.clip(8 * smooth_field(size_hw, rng), 0, 1)
     return Layer(falling(black, rng, rng.random() < 0.4)[0][..., 0] * patch, np.ones(3))
+
+
+def people(size_hw: tuple[int, int], rng: Generator) -> Layer:
+    """Most are white, so they look like flakes, but not like streaks."""
+    return Layer(_figures(size_hw, rng), _clothing(rng))
 
 
 def small_things(size_hw: tuple[int, int], rng: Generator) -> Layer:
@@ -59,17 +64,17 @@ def unlike_weather(size_hw: tuple[int, int], rng: Generator) -> Layer:
     return Layer(cv2.GaussianBlur(ink / np.float32(255), (3, 3), 0.5), _clothing(rng))
 
 
-def lamp(size_hw: tuple[int, int], rng: Generator, falls: bool) -> Layer:
+def lamp(size_hw: tuple[int, int], rng: Generator, in_snow: bool) -> Layer:
     """A beacon or a strobe. Most are far brighter than white, so they clip even in a dark frame.
 
-    Where rain or snow `falls`, it has a colour or a glow that no flake has.
+    In snow it has a colour or a glow that no flake has.
     """
     down, across = np.ogrid[: size_hw[0], : size_hw[1]]
     y, x = rng.uniform(0.25, 0.75, 2) * size_hw
     distance, radius = np.hypot(down - y, across - x).astype(np.float32), rng.uniform(1.2, 7)
     is_white = rng.random() < 0.5
     brightness = rng.choice([1, rng.uniform(2, 8)], p=[0.3, 0.7])
-    glow = rng.uniform(0.25 * is_white, 0.6) / brightness * (falls or rng.random() < 0.5)
+    glow = rng.uniform(0.25 * is_white, 0.6) / brightness * (in_snow or rng.random() < 0.5)
     glow = glow * np.exp(-distance / (radius * rng.uniform(1, 2.5)))
     opacity = np.minimum(np.clip(radius + 0.5 - distance, 0, 1) + glow, 1).astype(np.float32)
     colour = np.ones(3) if is_white else np.array(_LAMPS[rng.integers(len(_LAMPS))])

@@ -1,5 +1,6 @@
 """Virtual flights over a photo: clean clips whose motion is known."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import cv2
@@ -9,7 +10,7 @@ from numpy.random import Generator
 from damenet.core.frames import Floats, Frame
 from damenet.core.motion import FLOW_STEP
 from damenet.mdur.camera import to_floats
-from damenet.mdur.decoys import Layer, any_decoys, lamp, lettering, unlike_weather
+from damenet.mdur.decoys import Layer, any_decoys, lamp, lettering, people, unlike_weather
 from damenet.mdur.fields import crisped, smooth_field, veil
 
 _MARGIN_PX = 24
@@ -30,13 +31,13 @@ def fly(
     count: int,
     rng: Generator,
     grid: int = 2,
-    falls: bool = True,
+    falls: Collection[str] = ("rain", "snow"),
 ) -> Flight:
     """`count` frames from a camera that pans, turns and climbs, at 10 to 60 frames a second.
 
     They show a window of the camera's picture that follows the ground in steps of `grid` pixels.
-    So even a small window keeps its ground in view, however fast the flight. Where rain or snow
-    `falls`, whatever looks like them moves slowly: a fast one is left to `core.tracks`.
+    So even a small window keeps its ground in view, however fast the flight. Whatever looks like
+    the weather that `falls` moves slowly: a fast one is left to `core.tracks`.
     """
     fps = float(rng.choice([10, 15, 24, 30, 30, 30, 60]))
     pace = 30 / fps
@@ -64,8 +65,9 @@ def fly(
         layer, velocity_px = any_decoys(canvas_hw, rng), _heading(rng) * rng.choice(speeds)
         first = int(rng.random() * count / 2) if rng.random() < 0.25 else 0  # from behind a tree
         add(layer, _drifting(cameras, velocity_px), first)
-    if rng.random() < (0.12 if falls else 0.25):
-        layer = unlike_weather(canvas_hw, rng) if falls else any_decoys(canvas_hw, rng)
+    if rng.random() < (0.12 if "snow" in falls else 0.25):
+        drawn = unlike_weather if "snow" in falls else people if falls else any_decoys
+        layer = drawn(canvas_hw, rng)
         velocity_px = _heading(rng) * rng.uniform(_FASTEST_FLAKE_LIKE_PX, _FASTEST_PX)
         add(layer, _drifting(cameras, velocity_px))
     if rng.random() < 0.1:  # fixed to the camera's picture, under which the ground slides
@@ -75,7 +77,8 @@ def fly(
     frames = [np.clip(x * float(gain), 0, 1) for x, gain in zip(frames, exposure, strict=True)]
     for _ in range(rng.choice([0, 1, 2], p=[0.78, 0.1, 0.12])):  # it flashes for a frame or two
         first = int(rng.integers(count))
-        add(lamp(canvas_hw, rng, falls), cameras[: first + rng.choice([1, 1, 2])], first, True)
+        light = lamp(canvas_hw, rng, "snow" in falls)
+        add(light, cameras[: first + rng.choice([1, 1, 2])], first, True)
     flows = [_flow(*pair, size_hw) for pair in zip(cameras, cameras[:1] + cameras, strict=False)]
     return Flight(frames, flows, decoys)
 

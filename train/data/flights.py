@@ -1,6 +1,6 @@
 """Clips to train on: virtual flights over photos, and small windows of a user's own video."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -16,7 +16,7 @@ from damenet.mdur.fields import veil
 from damenet.mdur.flights import Flight, fly
 from damenet.train.data.batches import Batches, PhotoPool, Pool, Turns
 from damenet.train.data.material import Material
-from damenet.train.data.shots import Reel, Shot, window
+from damenet.train.data.shots import FALLING, Reel, Shot, window
 
 _MOST_FILMED = 0.4  # virtual flights have the most decoys
 _REEL_HW = (256, 384)
@@ -59,7 +59,7 @@ class FlightBatches(Batches):
         count: int,
         rng: Generator,
         grid: int = 2,
-        falls: bool = True,
+        falls: Collection[str] = FALLING,
     ) -> Flight:
         if rng.random() < self._filmed_share:
             reel = self.good.draw(position, rng)

@@ -118,7 +118,7 @@ class VideoBatches(FlightBatches):
         (task,) = self.draw_tasks(1, rng)
         wide_share, grid = self.config.data.wide_share, 8 if "artifact" in task else 2
         named, quantiser = _named(task, rng), 0
-        falls = bool(FALLING & named)
+        falls = FALLING & named
         flight = self.flight(position, _SIZE_HW, _FRAMES, rng, grid, falls)
         cut = int(rng.integers(2, _FRAMES)) if rng.random() < _CUT else 0
         if cut:  # one that the runtime misses, so the history is simply wrong
