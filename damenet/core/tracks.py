@@ -2,8 +2,8 @@
 
 A small white car is a flake to any one pair of frames. But flakes come and go, or all fall one way,
 and a real object holds its speed and heading. So the spots that were removed are tracked, one to
-a cell of 8 px. A spot is put back once it has kept for four frames to a course that few others
-share, and so is whatever stays at one place in the picture, such as a crosshair.
+a cell of 8 px. A spot is put back once it has kept for three or four frames to a course that few
+others share, and so is whatever stays at one place in the picture, such as a crosshair.
 
 Places and speeds count the planes' pixels, which are two of the frame's.
 `train.models.edge.tracks` is the form that flies on a GPU, and this is its twin for a CPU.
@@ -24,15 +24,17 @@ REACH_CELLS = 2
 FIELDS = X, Y, ACROSS, DOWN, STRENGTH, TRUST = range(6)
 SPOTTED, PAIRED, SHOWN, MOST_TRUST = 1, 2, 4, 7
 """Trust grows by one with each frame in which a track is found where it was expected."""
+SOLID = 0.3
+"""A track that is stronger than this is no streak, and is shown a frame sooner."""
 MISS = 2
 FASTEST, FASTEST_SHOWN = 6.3, 5.5
 """Tracks are followed a little past the speed that is shown, so that a crowd is counted whole."""
 HEADROOM_LEVELS = 20
 FAINTEST, CLUTTER = 0.09, 3.2
 """A spot is stronger than this, and than this many times the mean besides."""
-ALIKE, STILL_THERE = 0.45, 0.3
+ALIKE, STILL_THERE = 0.45, 0.15
 """The least ratio of strengths from frame to frame, before and after a track is shown."""
-PULL, ON_COURSE = 1.1, 0.8
+PULL, ON_COURSE = 1.1, 1.0
 """From a spot's slope to the way to its middle, and how far off a new track may be."""
 STEERING, FADING = 0.4, 0.3
 """How much of a frame's news a track's speed and its strength take in."""
@@ -41,7 +43,7 @@ SPEED_SPREAD = 0.35
 CROWD, CROWD_SHARE = 5.0, 0.014
 """A course is the weather's if this many tracks keep it, and this share of all spots besides."""
 PATCH = 9
-REMOVED_LEVELS, STILL_LEVELS = 4, 12
+REMOVED_LEVELS, STILL_LEVELS = 4, 20
 
 _AFTER_A_MISS = np.clip(np.arange(256) - MISS, 0, MOST_TRUST).astype(np.uint8)
 _STEPS = np.mgrid[-REACH_CELLS : REACH_CELLS + 1, -REACH_CELLS : REACH_CELLS + 1].reshape(2, -1)
@@ -173,7 +175,8 @@ def _own_courses(cells: Floats, spots: int) -> Floats:
     # No matrix products: they would wake BLAS's threads, which then spin on every core.
     counts = np.einsum("ni,nj->ij", across, down)
     crowd = (np.einsum("ni,ij->nj", across, counts) * down).sum(1) / np.pi
-    is_shown = (tracks[TRUST] >= SHOWN) & (np.hypot(*tracks[[ACROSS, DOWN]]) < FASTEST_SHOWN)
+    trust = tracks[TRUST] + (tracks[STRENGTH] > SOLID)
+    is_shown = (trust >= SHOWN) & (np.hypot(*tracks[[ACROSS, DOWN]]) < FASTEST_SHOWN)
     return tracks[:, is_shown & (crowd < CROWD + CROWD_SHARE * spots)]
 
 
