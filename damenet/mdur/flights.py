@@ -31,13 +31,14 @@ def fly(
     count: int,
     rng: Generator,
     grid: int = 2,
-    falls: Collection[str] = ("rain", "snow"),
+    named: Collection[str] = ("rain", "snow"),
 ) -> Flight:
     """`count` frames from a camera that pans, turns and climbs, at 10 to 60 frames a second.
 
     They show a window of the camera's picture that follows the ground in steps of `grid` pixels.
-    So even a small window keeps its ground in view, however fast the flight. Whatever looks like
-    the weather that `falls` moves slowly: a fast one is left to `core.tracks`.
+    So even a small window keeps its ground in view, however fast the flight. The decoys suit the
+    factors that will be `named`. Whatever looks like falling weather moves slowly, since a fast one
+    is left to `core.tracks`, and a night has many lamps.
     """
     fps = float(rng.choice([10, 15, 24, 30, 30, 30, 60]))
     pace = 30 / fps
@@ -65,8 +66,8 @@ def fly(
         layer, velocity_px = any_decoys(canvas_hw, rng), _heading(rng) * rng.choice(speeds)
         first = int(rng.random() * count / 2) if rng.random() < 0.25 else 0  # from behind a tree
         add(layer, _drifting(cameras, velocity_px), first)
-    if rng.random() < (0.12 if "snow" in falls else 0.25):
-        drawn = unlike_weather if "snow" in falls else people if falls else any_decoys
+    if rng.random() < (0.12 if "snow" in named else 0.25):
+        drawn = unlike_weather if "snow" in named else people if "rain" in named else any_decoys
         layer = drawn(canvas_hw, rng)
         velocity_px = _heading(rng) * rng.uniform(_FASTEST_FLAKE_LIKE_PX, _FASTEST_PX)
         add(layer, _drifting(cameras, velocity_px))
@@ -75,9 +76,9 @@ def fly(
 
     exposure = np.exp(np.cumsum(rng.normal(0, 0.012, count) * (rng.random() < 0.3)))
     frames = [np.clip(x * float(gain), 0, 1) for x, gain in zip(frames, exposure, strict=True)]
-    for _ in range(rng.choice([0, 1, 2], p=[0.78, 0.1, 0.12])):  # it flashes for a frame or two
+    for _ in range(rng.poisson(2.5 if "low_light" in named else 0.3)):  # each for a frame or two
         first = int(rng.integers(count))
-        light = lamp(canvas_hw, rng, "snow" in falls)
+        light = lamp(canvas_hw, rng, "snow" in named)
         add(light, cameras[: first + rng.choice([1, 1, 2])], first, True)
     flows = [_flow(*pair, size_hw) for pair in zip(cameras, cameras[:1] + cameras, strict=False)]
     return Flight(frames, flows, decoys)

@@ -59,13 +59,13 @@ class FlightBatches(Batches):
         count: int,
         rng: Generator,
         grid: int = 2,
-        falls: Collection[str] = FALLING,
+        named: Collection[str] = FALLING,
     ) -> Flight:
         if rng.random() < self._filmed_share:
             reel = self.good.draw(position, rng)
             if np.greater_equal(reel.frames[0].shape[:2], size_hw).all():
                 return filmed(reel, size_hw, count, rng).flight
-        return fly(self.scene(position, rng), size_hw, count, rng, grid, falls)
+        return fly(self.scene(position, rng), size_hw, count, rng, grid, named)
 
 
 class Filmed(NamedTuple):

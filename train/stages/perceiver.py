@@ -30,6 +30,7 @@ _SUNLIT_SHARE = 0.06  # bright with deep shadows: easily mistaken for over-expos
 # Each of `data.camera_share`:
 _UNPAIRED_SHARE, _OVERLAY_SHARE, _BLANK_SHARE, _SHADED_SHARE = 0.3, 0.5, 0.02, 0.3
 _PLAIN_NOISE = 0.3  # by day, fainter grain is also what a clean photo has, so a miss costs less
+_NIGHT_LIFT = 4.0  # grain that is missed in a night is shown about this many times as strong
 _NOISE, _LOW_LIGHT = FACTORS.index("noise"), FACTORS.index("low_light")
 
 
@@ -138,7 +139,8 @@ class PerceiverObjective(Objective):
         costs[:, _HAZE] += (self.stage.false_haze_weight - 1) * is_well_lit
         known = batch["strengths"].flatten(0, 1)  # NaN where it is a camera's own
         grain = known[:, _NOISE_STRENGTH]
-        plainness = (grain * (1 + labels[:, _LOW_LIGHT]) / _PLAIN_NOISE).clamp(max=1) ** 2
+        lift = 1 + (_NIGHT_LIFT - 1) * labels[:, _LOW_LIGHT]
+        plainness = lift * (grain * lift / _PLAIN_NOISE).clamp(max=1) ** 2
         costs[:, _NOISE] = torch.where(grain == 0, 1.0, plainness).nan_to_num(0.0)
         classify = F.binary_cross_entropy_with_logits(percept.logits, labels, costs)
         strengths = self.to_strengths(percept.embedding)

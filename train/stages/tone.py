@@ -32,6 +32,7 @@ from damenet.train.stages.objective import Objective, Outcome
 
 _TONE_FLOOR = 3e-4  # about the squared error that the spatial factors leave
 _FALSE_ALARMS, _LOOKALIKES = 0.17, 0.45
+_MISTY_NIGHTS = 0.3  # a camera's raised black passes for haze, so the perceiver names both
 _CAST_WEIGHT = 30.0  # times `data.camera_share`: lifting a blue dusk must not make it bluer
 _FREE_CAST = 0.03
 _SHUFFLES = 16
@@ -88,7 +89,8 @@ class OverviewBatches(Batches):
         mask = mask_with_errors(task, GLOBAL_FACTORS, rng)
         lit = [factor for factor in task if factor in GLOBAL_FACTORS]
         if len(lit) == 1 and rng.random() < data.camera_share:
-            mask = task_mask(task)
+            is_misty = lit == ["low_light"] and rng.random() < _MISTY_NIGHTS
+            mask = task_mask([*task, *["haze"] * is_misty])
             scene, wanted = self._from_a_camera(position, lit[0], rng)
             seen, task = [scene], tuple(factor for factor in task if factor in SPATIAL_FACTORS)
         else:

@@ -58,10 +58,11 @@ _FLOOR = 6e-5
 
 
 class VideoBatches(FlightBatches):
-    size_shares = (0.005, 0.68, 0.2, 0.065, 0.05)
+    size_shares = (0.005, 0.64, 0.26, 0.055, 0.04)
 
     def weight(self, task: Task) -> float:
         weight = math.prod(_WEIGHTS.get(factor, 1.0) for factor in task)
+        weight *= 4 if task == ("low_light", "noise") else 1  # as every real night is
         return weight if set(task) & _SPATIAL else 0.02 * weight
 
     def loaded(self, steps: range, workers: int = 0, pinned: bool = False) -> Iterator[Batch]:
@@ -118,11 +119,10 @@ class VideoBatches(FlightBatches):
         (task,) = self.draw_tasks(1, rng)
         wide_share, grid = self.config.data.wide_share, 8 if "artifact" in task else 2
         named, quantiser = _named(task, rng), 0
-        falls = FALLING & named
-        flight = self.flight(position, _SIZE_HW, _FRAMES, rng, grid, falls)
+        flight = self.flight(position, _SIZE_HW, _FRAMES, rng, grid, named)
         cut = int(rng.integers(2, _FRAMES)) if rng.random() < _CUT else 0
         if cut:  # one that the runtime misses, so the history is simply wrong
-            after = self.flight(position, _SIZE_HW, _FRAMES - cut, rng, grid, falls)
+            after = self.flight(position, _SIZE_HW, _FRAMES - cut, rng, grid, named)
             flight.frames[cut:], flight.flows[cut:], flight.decoys[cut:] = after
         if "artifact" in named & set(task) and rng.random() < wide_share:
             task, quantiser = task[:-1], int(rng.integers(33, 44))
@@ -147,7 +147,7 @@ class VideoBatches(FlightBatches):
             "trusted": np.ones(_SIZE_HW, np.uint8),
         }
         error_px = np.exp(rng.uniform(np.log(0.1), np.log(1.5)))
-        rustle_px = rng.uniform(0.3, 1.5) * (not falls and rng.random() < _RUSTLING)
+        rustle_px = rng.uniform(0.3, 1.5) * (not FALLING & named and rng.random() < _RUSTLING)
         return [
             shared
             | {
