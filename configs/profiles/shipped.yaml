@@ -40,7 +40,7 @@ stage1:
   decay_share: 0.9
   average: 0.99
   strength_weight: 1.0
-  false_haze_weight: 3.0
+  false_haze_weight: 4.0
 watcher_stage:
   steps: 3000
   batch: 12

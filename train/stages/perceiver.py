@@ -27,6 +27,7 @@ _GLOBAL = [FACTORS.index(factor) for factor in GLOBAL_FACTORS]
 _HAZE, _NOISE_STRENGTH = FACTORS.index("haze"), STRENGTHS.index("noise")
 _NOISE_WEIGHT = 4.0  # the video restorer smooths by this strength, and twigs must not raise it
 _SUNLIT_SHARE = 0.06  # bright with deep shadows: easily mistaken for over-exposure
+_DARK_GROUND = 40  # levels, in the brightest channel
 # Each of `data.camera_share`:
 _UNPAIRED_SHARE, _OVERLAY_SHARE, _BLANK_SHARE, _SHADED_SHARE = 0.3, 0.5, 0.02, 0.3
 _PLAIN_NOISE = 0.3  # by day, fainter grain is also what a clean photo has, so a miss costs less
@@ -84,6 +85,8 @@ class PerceiverBatches(Batches):
             photo = self.unpaired[factor].draw(position // 8, rng)
             return cut_frame(photo, data.frame_hw, rng, data.vary_scenes, 1.0, False), factor
         clean = self.clean_frame(position, rng)
+        if data.camera_share and np.median(clean[len(clean) // 2 :: 4, ::4].max(2)) < _DARK_GROUND:
+            return clean, "low_light"  # a sunset is a fine photo, and a pilot sees nothing in it
         if data.vary_scenes and rng.random() < _SUNLIT_SHARE:
             clean = punchy(clean, rng.uniform(1, 3.5), rng)
         elif self._chance(_SHADED_SHARE, rng):
