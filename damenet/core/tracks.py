@@ -43,7 +43,7 @@ SPEED_SPREAD = 0.35
 CROWD, CROWD_SHARE = 5.0, 0.014
 """A course is the weather's if this many tracks keep it, and this share of all spots besides."""
 PATCH = 9
-REMOVED_LEVELS, STILL_LEVELS = 4, 20
+REMOVED_LEVELS, STILL_LEVELS = 4, 12
 
 _AFTER_A_MISS = np.clip(np.arange(256) - MISS, 0, MOST_TRUST).astype(np.uint8)
 _STEPS = np.mgrid[-REACH_CELLS : REACH_CELLS + 1, -REACH_CELLS : REACH_CELLS + 1].reshape(2, -1)

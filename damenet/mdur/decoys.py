@@ -41,6 +41,18 @@ def people(size_hw: tuple[int, int], rng: Generator) -> Layer:
     return Layer(_figures(size_hw, rng), _clothing(rng))
 
 
+def poles(size_hw: tuple[int, int], rng: Generator) -> Layer:
+    """Masts and hanging wires: as thin, short and upright as rain."""
+    ink = np.zeros((4 * size_hw[0], 4 * size_hw[1]), np.uint8)
+    for _ in range(1 + rng.poisson(size_hw[0] * size_hw[1] / 2000)):
+        middle, angle = rng.random(2) * ink.shape[::-1], rng.normal(np.pi / 2, 0.2)
+        half = 4 * rng.uniform(6, 30) * np.array([np.cos(angle), np.sin(angle)])
+        start, end = np.array([middle - half, middle + half]).round().astype(int).tolist()
+        cv2.line(ink, start, end, 255, int(rng.integers(2, 6)))
+    opacity = cv2.resize(ink, size_hw[::-1], interpolation=cv2.INTER_AREA) / np.float32(255)
+    return Layer(opacity, np.full(3, rng.uniform(0.8, 1)))
+
+
 def small_things(size_hw: tuple[int, int], rng: Generator) -> Layer:
     """Figures, most of them in colour, or wires."""
     if rng.random() < 0.2:

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from damenet.core.frames import Floats, Frame
 from damenet.core.motion import FLOW_STEP
 from damenet.mdur.camera import to_floats
-from damenet.mdur.decoys import Layer, any_decoys, lamp, lettering, people, unlike_weather
+from damenet.mdur.decoys import Layer, any_decoys, lamp, lettering, people, poles, unlike_weather
 from damenet.mdur.fields import crisped, smooth_field, veil
 
 _MARGIN_PX = 24
@@ -63,7 +63,8 @@ def fly(
 
     for _ in range(rng.choice([0, 0, 1, 1, 1, 2])):
         speeds = [0, rng.uniform(0, 2), rng.uniform(2, _FASTEST_FLAKE_LIKE_PX)]
-        layer, velocity_px = any_decoys(canvas_hw, rng), _heading(rng) * rng.choice(speeds)
+        drawn = poles if "rain" in named and rng.random() < 0.4 else any_decoys
+        layer, velocity_px = drawn(canvas_hw, rng), _heading(rng) * rng.choice(speeds)
         first = int(rng.random() * count / 2) if rng.random() < 0.25 else 0  # from behind a tree
         add(layer, _drifting(cameras, velocity_px), first)
     if rng.random() < (0.12 if "snow" in named else 0.25):
