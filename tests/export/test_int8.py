@@ -79,14 +79,17 @@ def test_an_int8_bundle_exported_again_keeps_its_scales(int8_bundle, tmp_path):
 @pytest.mark.parametrize("tier", ["video", "photo"])
 def test_a_cpus_integer_kernels_keep_to_the_budget(int8_bundle, photo_folder, backend, tier):
     flight = swaying(cv2.imread(str(photo_folder / "coffee.png"))[200:328, 300:460], 6)
-    frames, masters = degraded(flight, ("noise",)), OnnxRuntimeBackend(int8_bundle, master=True)
+    masters, losses_db = OnnxRuntimeBackend(int8_bundle, master=True), []
     with Restorer(int8_bundle, backend=backend) as restorer:
         assert restorer.precision == "fp32, photo and video in int8"
-        exact, rounded = (
-            list(played(each, tier, frames, ("noise",)))[-1].frame
-            for each in (masters, restorer.backend)
-        )
-    assert (exact != rounded).any() and psnr(exact, flight[-1]) - psnr(rounded, flight[-1]) < 0.3
+        for task in (("noise",), ("rain",), ("snow",), ("low_light", "noise")):
+            exact, rounded = (
+                list(played(each, tier, degraded(flight, task), task))[-1].frame
+                for each in (masters, restorer.backend)
+            )
+            assert (exact != rounded).any()
+            losses_db.append(psnr(exact, flight[-1]) - psnr(rounded, flight[-1]))
+    assert np.mean(losses_db) <= 0.3 and max(losses_db) <= 0.5
 
 
 @pytest.mark.slow
