@@ -119,4 +119,8 @@ def _advice(arguments: argparse.Namespace, engines: tuple[EngineRecord, ...]) ->
         f"damenet export --model {bundle} --output {bundle} "
         f"--precision {arguments.precision} --size {width}x{height}"
     )
-    return f"{written} {reason}\nCopy the folder to the board and run:\n  {command}"
+    return (
+        f"{written} {reason}\nTo run it on this computer:\n"
+        f"  damenet stream --camera --model {bundle}\n"
+        f"For a Jetson, copy the folder to the board and run:\n  {command}"
+    )

@@ -17,7 +17,7 @@ def share_out(work: Callable[[T], None], jobs: Sequence[T], threads: int | None 
 
     An executor would refuse work once the main thread has ended, while a stream may still run.
     """
-    waiting, errors = iter(list(jobs)), []
+    waiting, errors = iter(list(jobs)), list[Exception]()
 
     def serve() -> None:
         try:

@@ -50,7 +50,7 @@ def check_bundle(bundle: Path, checkpoint: Path | None, photos: list[Photo]) -> 
             check(f"{precision.upper()} engine", TensorRTBackend(bundle), precision)
         if not rows:
             try_every_graph(reference)
-            log.info("the FP32 graphs run, and here the networks have no other form to compare")
+            log.info("the networks run. They are in FP32 alone, so there is no rounding to check")
         return rows + compare_cpu(reference, photos)
 
 

@@ -1,6 +1,7 @@
 """What the shipped model must keep, and what it must leave alone."""
 
 from collections import defaultdict
+from itertools import product
 
 import cv2
 import numpy as np
@@ -9,13 +10,14 @@ import pytest
 from damenet import Restorer
 from damenet.evaluation.quality.targets.drawing import clip_with_targets
 from damenet.mdur import terrain
-from damenet.mdur.camera import to_floats, to_frame
+from damenet.mdur.camera import h264_clip, to_floats, to_frame
 from damenet.mdur.clips import benchmark_clip
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.metrics import psnr
 from damenet.runtime.app import demo
 
 PHOTO = cv2.imread(f"{demo.__path__[0]}/palace.jpg")
+RED, WHITE = (40, 40, 255), (255, 255, 255)
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +74,31 @@ def test_noise_over_bare_twigs_comes_out_better_than_it_went_in(restorer, seed):
     noisy = list(benchmark_clip(clean, ("noise",), "twigs", seed))
     *_, result = restorer.stream(noisy)
     assert psnr(result.frame, clean[-1]) > psnr(noisy[-1], clean[-1])
+
+
+def test_an_analog_links_grain_is_named_and_beats_a_smoothing_filter(restorer):
+    rng, clean = np.random.default_rng(0), pan(PHOTO)
+    lines = (
+        cv2.blur(rng.normal(0, 24, each.shape[:2]), (3, 1))[..., None] + each for each in clean
+    )
+    grainy = h264_clip([to_frame(each / 255) for each in lines], 20)
+    *_, result = restorer.stream(grainy)
+    smoothed = [cv2.fastNlMeansDenoisingColored(grainy[-1], None, h, h) for h in (6, 10)]
+    assert "noise" in result.active
+    assert psnr(result.frame, clean[-1]) > max(psnr(each, clean[-1]) for each in smoothed)
+
+
+@pytest.mark.parametrize(
+    ("factor", "colour"),
+    [("snow", RED), ("rain", RED), ("noise", RED), ("rain", WHITE), ("noise", WHITE)],
+)
+def test_lamps_that_flash_for_one_frame_are_shown(restorer, factor, colour):
+    lit, dark = pan(PHOTO), pan(PHOTO)
+    for place in product((60, 150, 240, 330), (60, 160, 260)):
+        cv2.circle(lit[-1], place, 4, colour, -1)
+    shown, without = (streamed(restorer, each, (factor,))[-1].astype(float) for each in (lit, dark))
+    signal = lit[-1].astype(float) - dark[-1]
+    assert ((shown - without) * signal).sum() >= 0.8 * (signal**2).sum()
 
 
 @pytest.mark.parametrize("seed", range(3))
