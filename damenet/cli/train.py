@@ -121,6 +121,8 @@ def run(arguments: argparse.Namespace) -> int:
     quoted = shlex.quote(str(folder))
     if checkpoint.verdict and checkpoint.verdict.lost_targets:
         print(f"The model in {quoted} hides small things, so export will refuse it.")
+    elif checkpoint.verdict and checkpoint.verdict.outcome == "worse":
+        print(f"The model in {quoted} lost something. Weigh the rows above before you export it.")
     else:
         print(f"The model is in {quoted}. Next:")
         print(f"  damenet export --checkpoint {quoted} --output BUNDLE")

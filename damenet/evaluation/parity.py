@@ -51,11 +51,11 @@ LIMITS: dict[Precision, Limits] = {
     "int8": Limits(psnr_db=35, shift_levels=1.5, score=0.2),
 }
 _CPU_LIMITS = {
-    "tone": Limits(psnr_db=45, shift_levels=0.5, score=0.002),
+    "tone": Limits(psnr_db=45, shift_levels=1.0, score=0.002),
     "video": Limits(psnr_db=40, shift_levels=1.0, score=0.002),
 }
-"""OpenCV rounds between its steps. In the video tier it also finds its own motion from that, and
-adds whole levels to chroma that the network has made flat."""
+"""OpenCV rounds between its steps, and in the video tier it finds its own motion from that. It adds
+whole levels to chroma, and half a level of Cb is 0.9 of blue."""
 
 
 @dataclass(frozen=True)

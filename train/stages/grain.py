@@ -63,11 +63,11 @@ class GrainObjective(PerceiverObjective):
         self.start = as_it_starts(model.perceiver) if self.anchor else None
 
     def forward(self, batch: Batch) -> Outcome:
+        now, own = percept_of(self.perceiver, batch), batch["own"].flatten()
+        loss, figures, _ = outcome = self.scored(now, batch, own)
         if self.start is None:
-            return super().forward(batch)
-        now, before = percept_of(self.perceiver, batch), percept_of(self.start, batch)
-        loss, figures, _ = self.scored(now, batch)
-        synthetic = ~batch["own"].flatten()
+            return outcome
+        before, synthetic = percept_of(self.start, batch), ~own
         held = torch.ones_like(before.logits)
         held[:, _GRAIN_BITS] = synthetic[:, None].to(held)
         logits = (held * F.smooth_l1_loss(now.logits, before.logits, reduction="none")).mean()

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.random import Generator
+from torch import Tensor
 
 from damenet.core import views
 from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
@@ -133,7 +134,8 @@ class PerceiverObjective(Objective):
     def forward(self, batch: Batch) -> Outcome:
         return self.scored(percept_of(self.perceiver, batch), batch)
 
-    def scored(self, percept: Percept, batch: Batch) -> Outcome:
+    def scored(self, percept: Percept, batch: Batch, own: Tensor | float = 0.0) -> Outcome:
+        """`own` is 1 for views of the user's own grain, which must be named however faint it is."""
         labels = batch["label"].flatten(0, 1)
         images = self.to_prompts(percept.embedding).unflatten(0, batch["mix"].shape)
         align = losses.alignment_loss(images, self.prompts[batch["mix"]], batch["label"])
@@ -144,7 +146,7 @@ class PerceiverObjective(Objective):
         grain = known[:, _NOISE_STRENGTH]
         lift = 1 + (_NIGHT_LIFT - 1) * labels[:, _LOW_LIGHT]
         plainness = lift * (grain * lift / _PLAIN_NOISE).clamp(max=1) ** 2
-        costs[:, _NOISE] = torch.where(grain == 0, 1.0, plainness).nan_to_num(0.0)
+        costs[:, _NOISE] = torch.where(grain == 0, 1.0, plainness).nan_to_num(0.0) + own
         classify = F.binary_cross_entropy_with_logits(percept.logits, labels, costs)
         strengths = self.to_strengths(percept.embedding)
         known = torch.where(known.isnan(), strengths.detach(), known)
