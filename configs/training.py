@@ -26,10 +26,12 @@ CONFIG_VERSION = 3
 PROFILES = Path(__file__).parent / "profiles"
 PARTS = (
     "perceiver.watcher",
+    "perceiver.gauge",
     "restorer.curve",
     "restorer.frame_filter",
     "restorer.video",
     "video.attention",
+    "video.smoothing",
 )
 """The settings that choose a model's parts. One can change while the other weights carry over."""
 
@@ -68,6 +70,12 @@ class PerceiverConfig(Settings):
     thumbnail_size: Annotated[int, Field(ge=32, multiple_of=16)] = 96
     watcher: bool = False
     """In video, rain and snow are named from the change between two frames."""
+    gauge: bool = False
+    """Grain is measured from that change too. Without the watcher, this does nothing."""
+
+    @property
+    def has_gauge(self) -> bool:
+        return self.watcher and self.gauge
 
     @property
     def clip_sees_whole(self) -> bool:
@@ -140,6 +148,8 @@ class VideoConfig(Settings):
     token_width: Annotated[int, Field(gt=0, multiple_of=4)] = 32
     attention: bool = False
     """The paper's attention and frequency block, at a sixteenth of the frame's size."""
+    smoothing: bool = False
+    """A gated filter takes over where the history does not fit, and a flash in that is dimmed."""
 
 
 class DataConfig(Settings):
@@ -250,7 +260,7 @@ class TrainConfig(Settings):
     video: VideoConfig = VideoConfig()
     stage1: PerceiverStage
     watcher_stage: StageConfig | None = None
-    """Trains `perceiver.watcher` alone, on pairs of frames."""
+    """Trains `perceiver.watcher` and `perceiver.gauge`, on pairs of frames."""
     tone_stage: StageConfig | None = None
     """Trains `restorer.curve` alone, on thumbnails."""
     filter_stage: StageConfig | None = None

@@ -20,9 +20,9 @@ from damenet.train.models.base import TONE_SHAPE
 from damenet.train.models.cdmm import CDMM
 from damenet.train.models.damenet import DameNet
 from damenet.train.models.edge.spectrum import SPECTRUM_FEATURES
-from damenet.train.models.edge.video import SIZE_MULTIPLE, thumbnail_level
+from damenet.train.models.edge.video import SIZE_MULTIPLE
 from damenet.train.models.fdpm import FDPM
-from damenet.train.models.tensors import from_frames, spatial_mean, to_frames
+from damenet.train.models.tensors import from_frames, spatial_mean, thumbnail_level, to_frames
 from damenet.train.models.tokens import Condition
 
 
@@ -42,14 +42,14 @@ class PerceiverGraph(Graph):
         if perceiver.watcher:
             changes = self.example["crops"][..., :2].clone()
             self.example |= {"changes": changes, "moving": torch.zeros(1, 1)}
-        self.outputs = ["scores", "embedding", "spectrum"][: 3 if perceiver.spectrum else 2]
+        has = {"spectrum": perceiver.spectrum, "grain": views.has_gauge}
+        self.outputs = ["scores", "embedding", *filter(has.get, has)]
 
     def compute(self, given: dict[str, Tensor]) -> tuple[Tensor, ...]:
         pairs = from_frames(given["changes"])[None] if "changes" in given else None
         crops, thumbnail = from_frames(given["crops"])[None], from_frames(given["thumbnail"])
         percept = self.perceiver(crops, thumbnail, pairs, given.get("moving"))
-        outputs = percept.scores, percept.embedding
-        return outputs if percept.spectrum is None else (*outputs, percept.spectrum)
+        return tuple(getattr(percept, name) for name in self.outputs)
 
 
 def _told(config: TrainConfig, *names: str) -> dict[str, Tensor]:
@@ -61,6 +61,7 @@ def _told(config: TrainConfig, *names: str) -> dict[str, Tensor]:
         "embedding": torch.zeros(1, config.perceiver.embedding_width),
         "thumbnail": _picture(1, (side, side)),
         "spectrum": torch.zeros(1, SPECTRUM_FEATURES),
+        "grain": torch.zeros(1, 1),
     }
     return {name: told[name] for name in names or told}
 
@@ -164,7 +165,7 @@ class VideoGraph(Graph):
             "planes": planes_of(size_hw),
             "earlier_output": planes_of(size_hw),
             "earlier_input": planes_of(size_hw, LUMA_PLANES),
-            **_told(model.config, "mask", "thumbnail", "embedding"),
+            **_told(model.config, "mask", "thumbnail", "embedding", "grain"),
         }
         self.outputs = ["output", "health"]
 
@@ -172,6 +173,8 @@ class VideoGraph(Graph):
         now, output, seen = (each.float() for each in list(given.values())[:3])
         level = thumbnail_level(from_frames(given["thumbnail"]))
         noise = self.model.noise_strength(given["embedding"])
+        if self.model.config.perceiver.has_gauge:
+            noise = torch.where(given["grain"] > 0, given["grain"], noise)
         change = self.video.change(now, output, seen, given["mask"], level, noise, white=255)
         return (now + change.round()).clamp(0, 255).byte(), spatial_mean(change).mean(1)
 

@@ -8,7 +8,7 @@ import numpy as np
 from damenet.bundle.manifest import Network, Views
 from damenet.configs.controls import TierChoice
 from damenet.core import views
-from damenet.core.factors import FACTORS, GLOBAL_FACTORS
+from damenet.core.factors import FACTORS, FALLING, GLOBAL_FACTORS
 from damenet.core.frames import Floats, Frame
 from damenet.core.picture import Picture
 from damenet.errors import DamenetError
@@ -25,8 +25,10 @@ Tier = Literal["tone", "video", "photo"]
 
 IS_GLOBAL = np.array([factor in GLOBAL_FACTORS for factor in FACTORS], np.float32)
 IS_SPATIAL = 1 - IS_GLOBAL
-IS_FALLING = np.array([factor in ("rain", "snow") for factor in FACTORS], np.float32)
+IS_FALLING = np.array([factor in FALLING for factor in FACTORS], np.float32)
 """The factors that a perceiver which takes `changes` tells from two frames."""
+IS_WATCHED = IS_FALLING + np.equal(FACTORS, "noise")
+"""And those that two frames show far better than one."""
 
 _NO_SPECTRUM = np.zeros((1, 436), np.float32)
 
@@ -47,6 +49,8 @@ class Perception:
     spectrum: Floats | None = None
     """For the frame filter, if the model has one. Blur changes too quickly to smooth this."""
     margin: Margin | None = None
+    grain: float = 0.0
+    """The noise's strength, as the change between two frames shows it. 0 if it was not measured."""
 
 
 class View(NamedTuple):
@@ -102,7 +106,8 @@ class Model:
         if not is_scene(inputs["thumbnail"][0], picture.size_hw):
             scores = np.zeros_like(scores)
         spectrum = outputs["spectrum"][0] if "spectrum" in outputs else None
-        return Perception(scores, embedding, inputs["thumbnail"][0], bars, spectrum, margin)
+        grain = outputs["grain"].item() if "grain" in outputs else 0.0
+        return Perception(scores, embedding, inputs["thumbnail"][0], bars, spectrum, margin, grain)
 
     def mask(self, scores: Floats) -> Floats:
         """(8,) float32: 1 where a score reaches its factor's threshold."""
@@ -139,6 +144,7 @@ class Model:
             "scores": np.array([perception.scores], np.float32),
             "thumbnail": perception.thumbnail[None],
             "spectrum": _NO_SPECTRUM if perception.spectrum is None else perception.spectrum[None],
+            "grain": np.full((1, 1), perception.grain, np.float32),
         }
         if "condition" in self.manifest.graphs:
             tensors |= self.run("condition", tensors)

@@ -29,10 +29,12 @@ _FREE_ON_RESUME = {
 _ONLY_AT_CREATION = {"perceiver.clip_weights", "perceiver.prompt_encoder"}
 _WEIGHTS_OF = {
     "perceiver.watcher": "perceiver.watcher.",
+    "perceiver.gauge": "perceiver.gauge.",
     "restorer.curve": "restorer.tone.",
     "restorer.frame_filter": "restorer.filter.",
     "restorer.video": "video.",
     "video.attention": "video.block.",
+    "video.smoothing": "video.",
 }
 _STEM = "restorer.backbone.stem.plain.weight"
 _TRAINING_ABLATIONS = {"no_frequency_loss", "no_guided_filter_loss", "no_mask_overload"}

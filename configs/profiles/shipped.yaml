@@ -15,6 +15,7 @@ perceiver:
   crop_size: 64
   crop_count: 12
   watcher: true
+  gauge: true
 restorer:
   shell_widths: [32, 48]
   stage_widths: [48, 64, 64, 64, 48]
@@ -30,6 +31,8 @@ restorer:
   curve: local
   frame_filter: true
   video: true
+video:
+  smoothing: true
 stage1:
   steps: 16000
   batch: 7

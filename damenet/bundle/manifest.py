@@ -25,7 +25,7 @@ NETWORKS: tuple[Network, ...] = ("perceiver", "restorer")
 """The graphs that every bundle has."""
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
-CONDITION_INPUTS = {"mask", "scores", "embedding", "thumbnail", "spectrum"}
+CONDITION_INPUTS = {"mask", "scores", "embedding", "thumbnail", "spectrum", "grain"}
 _FROM_RUNTIME = {
     "perceiver": {"crops", "thumbnail", "changes", "moving"},
     "condition": CONDITION_INPUTS,

@@ -106,9 +106,9 @@ def run(arguments: argparse.Namespace) -> int:
 def _advice(arguments: argparse.Namespace, engines: tuple[EngineRecord, ...]) -> str:
     bundle, (height, width) = shlex.quote(str(arguments.output)), arguments.size
     written = f"Wrote and checked {arguments.output} ({arguments.precision})."
+    stream = f"damenet stream --camera --model {bundle}"
     if engines and engines[0].gpu:
-        command = f"damenet stream --camera --model {bundle}"
-        return f"{written} Its engines are for {engines[0].gpu}. Run:\n  {command}"
+        return f"{written} Its engines are for {engines[0].gpu}. Run:\n  {stream}"
     reason = "It has no engines, because TensorRT cannot be used here."
     if engines:
         reason = (
@@ -120,7 +120,6 @@ def _advice(arguments: argparse.Namespace, engines: tuple[EngineRecord, ...]) ->
         f"--precision {arguments.precision} --size {width}x{height}"
     )
     return (
-        f"{written} {reason}\nTo run it on this computer:\n"
-        f"  damenet stream --camera --model {bundle}\n"
+        f"{written} {reason}\nTo run it on this computer:\n  {stream}\n"
         f"For a Jetson, copy the folder to the board and run:\n  {command}"
     )

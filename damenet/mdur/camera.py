@@ -9,6 +9,8 @@ from damenet.core.frames import Floats, Frame
 from damenet.mdur import grain
 from damenet.mdur.fields import line_kernel, smooth_field
 
+_NIGHT_LEVEL = 0.16
+
 
 def to_frame(x: Floats) -> Frame:
     return cv2.convertScaleAbs(np.maximum(x, 0), alpha=255)
@@ -97,7 +99,10 @@ def _expose(x: Floats, gain: float, gamma: float) -> tuple[Floats, dict[str, flo
 
 def noise(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float]]:
     drawn = (grain.any_grain if wide else grain.white)(x.shape[:2], rng)
-    return drawn.over(x, drawn.sheet), {"noise": 12 * drawn.sigma}
+    sheet = drawn.sheet
+    if wide and x[::4, ::4].mean() < _NIGHT_LEVEL:  # once it is lifted, even faint grain shows
+        sheet = sheet * float(rng.uniform(0.25, 1))
+    return drawn.over(x, sheet), {"noise": grain.strength(sheet)}
 
 
 def artifact(x: Floats, rng: Generator, wide: bool) -> tuple[Floats, dict[str, float]]:

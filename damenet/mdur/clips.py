@@ -38,6 +38,11 @@ class ClipWeather:
         self.effects = {s.factor: _MOVING.get(s.factor, _steady)(s, sheet_hw) for s in steps}
         self.wide = {step.factor for step in steps if step.wide}
 
+    def fade(self, factors: Collection[str], share: float) -> None:
+        """Leave only this share of what each of these factors does."""
+        for factor in self.effects.keys() & factors:
+            self.effects[factor] = partial(_faded, self.effects[factor], share)
+
     def __call__(self, frame_bgr: Frame, index: int) -> Frame:
         return camera.to_frame(self.with_twin(camera.to_floats(frame_bgr), index)[0])
 
@@ -47,6 +52,13 @@ class ClipWeather:
         """The frame under every factor, and under all but the `removed` ones."""
         steps = ((factor, partial(effect, index=index)) for factor, effect in self.effects.items())
         return with_twin(x, steps, removed)
+
+    def grain_in(self, arrived: Floats, x: Floats, index: int) -> float:
+        """The strength of the grain that is left in frame `x`, as it `arrived` through a codec."""
+        if "noise" not in self.effects:
+            return 0.0
+        seen, twin = self.with_twin(x, index, ("noise",))
+        return min(grain.strength(seen - twin), grain.strength(arrived - twin))
 
 
 def benchmark_clip(
@@ -58,6 +70,10 @@ def benchmark_clip(
     for index, frame in enumerate(frames):
         conditions = conditions or ClipWeather(task, (frame.shape[0], frame.shape[1]), rng)
         yield conditions(frame, index)
+
+
+def _faded(effect: Effect, share: float, x: Floats, index: int) -> Floats:
+    return x + share * (effect(x, index) - x)
 
 
 def _steady(step: Step, sheet_hw: tuple[int, int]) -> Effect:
@@ -76,11 +92,11 @@ def _rain(step: Step, sheet_hw: tuple[int, int]) -> Effect:
 
 def _drops(sheet_hw: tuple[int, int], rng: Generator) -> Floats:
     """Rain as a camera shows it: faint and short, and often sparse."""
-    length_px = np.exp(rng.uniform(np.log(4), np.log(45)))
+    length_px = np.exp(rng.uniform(np.log(4), np.log(70)))
     per_pixel = np.exp(rng.uniform(np.log(0.008), np.log(0.15))) / length_px
     drops = (rng.random(sheet_hw, np.float32) < per_pixel) * rng.random(sheet_hw, np.float32)
-    sheet = cv2.filter2D(drops, -1, line_kernel(length_px, rng.normal(np.pi / 2, 0.25)))
-    sheet = cv2.GaussianBlur(sheet, (0, 0), rng.uniform(0.4, 1.5))
+    sheet = cv2.filter2D(drops, -1, line_kernel(length_px, rng.normal(np.pi / 2, 0.5)))
+    sheet = cv2.GaussianBlur(sheet, (0, 0), np.exp(rng.uniform(-0.9, 0.9)))
     return np.minimum(sheet * float(rng.uniform(0.15, 0.7) / (sheet.max() + 1e-6)), 1)
 
 

@@ -55,14 +55,16 @@ def poles(size_hw: tuple[int, int], rng: Generator) -> Layer:
 
 def small_things(size_hw: tuple[int, int], rng: Generator) -> Layer:
     """Figures, most of them in colour, or wires."""
-    if rng.random() < 0.2:
-        return Layer(_wires(size_hw, rng), np.full(3, rng.choice([0.05, 0.9])))
+    if rng.random() < 0.35:
+        return Layer(_wires(size_hw, rng), np.full(3, rng.choice([0.05, 0.15, 0.9])))
     colour = np.array(_ORANGE) * rng.uniform(0.7, 1) if rng.random() < 0.4 else rng.random(3) ** 2
     return Layer(_figures(size_hw, rng), colour)
 
 
 def unlike_weather(size_hw: tuple[int, int], rng: Generator) -> Layer:
-    """What one frame tells from flakes: figures in colour, or vehicles with sharp corners."""
+    """What one frame tells from flakes: dark wires, figures in colour, or angular vehicles."""
+    if rng.random() < 0.25:
+        return Layer(_wires(size_hw, rng), np.full(3, rng.uniform(0.03, 0.2)))
     if rng.random() < 0.4:
         colour = np.array(_ORANGE) if rng.random() < 0.5 else rng.permutation([1, 0.2, 0.5])
         return Layer(_figures(size_hw, rng), colour * rng.uniform(0.1, 1))

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from damenet.core.factors import FALLING
 from damenet.core.frames import Floats, Frame
 from damenet.core.motion import FLOW_STEP
 from damenet.mdur.camera import to_floats
@@ -31,7 +32,7 @@ def fly(
     count: int,
     rng: Generator,
     grid: int = 2,
-    named: Collection[str] = ("rain", "snow"),
+    named: Collection[str] = FALLING,
 ) -> Flight:
     """`count` frames from a camera that pans, turns and climbs, at 10 to 60 frames a second.
 
@@ -47,7 +48,8 @@ def fly(
     canvas_hw = size_hw[0] + 2 * _MARGIN_PX, size_hw[1] + 2 * _MARGIN_PX
     ground = _patch(photo, canvas_hw, rng)
     sway = np.exp(rng.uniform(-1.8, 1.0)) * pace**0.5 if rng.random() < 0.4 else 0.0
-    frames = [_seen(_swayed(ground, sway, rng), camera, size_hw) for camera in cameras]
+    leaf_px = int(rng.choice([3, 8, 8]))
+    frames = [_seen(_swayed(ground, sway, leaf_px, rng), camera, size_hw) for camera in cameras]
     if rng.random() < 0.2:
         frames = _behind(frames, _patch(photo, canvas_hw, rng), cameras, pace, rng)
 
@@ -103,7 +105,7 @@ def _path(
 
 def _patch(photo: Frame, size_hw: tuple[int, int], rng: Generator) -> Floats:
     """Some are enlarged, as video is soft. Some are shrunk and crisp, as twigs and gravel are."""
-    zoom = rng.choice([rng.uniform(0.6, 1), 1, rng.uniform(1.5, 3.5)], p=[0.35, 0.37, 0.28])
+    zoom = rng.choice([rng.uniform(0.4, 1), 1, rng.uniform(1.5, 3.5)], p=[0.45, 0.3, 0.25])
     height, width = (min(round(zoom * size_hw[i]), photo.shape[i]) for i in (0, 1))
     top, left = rng.integers([photo.shape[0] - height + 1, photo.shape[1] - width + 1])
     part = photo[top : top + height, left : left + width]
@@ -120,12 +122,13 @@ def _seen(
     return cv2.warpAffine(canvas, camera, size_hw[::-1], None, flags, cv2.BORDER_REFLECT)
 
 
-def _swayed(ground: Floats, reach_px: float, rng: Generator) -> Floats:
+def _swayed(ground: Floats, reach_px: float, leaf_px: int, rng: Generator) -> Floats:
     """Leaves and water move a little by themselves, and too finely for any flow."""
     if not reach_px:
         return ground
     height, width = ground.shape[:2]
-    coarse = rng.normal(0, reach_px, (height // 8, width // 8, 2)).astype(np.float32)
+    reach_px = min(reach_px, leaf_px / 3)
+    coarse = rng.normal(0, reach_px, (height // leaf_px, width // leaf_px, 2)).astype(np.float32)
     places = cv2.resize(coarse, (width, height))
     across, down = places[..., 0] + _steps(width), places[..., 1] + _steps(height)[:, None]
     return cv2.remap(ground, across, down, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)

@@ -7,16 +7,17 @@ import numpy as np
 from numpy.random import Generator
 
 from damenet.core.frames import Floats
+from damenet.core.yuv import JPEG, encoding
 from damenet.mdur.fields import tinted
 
-_TO_YCC = np.array([[0.114, 0.587, 0.299], [-0.081, -0.419, 0.5], [0.5, -0.331, -0.169]])
+STRENGTH_PER_SIGMA = 18.0
+_TO_YCC = encoding(JPEG)[:, :3]
 _MOSAIC_ZERO, _MOSAIC_UNIT = 32768, 2048  # OpenCV demosaics only whole numbers
 
 
 class Grain(NamedTuple):
     sheet: Floats
     """(H, W, 3): what it adds to mid-grey."""
-    sigma: float
     floor: float
     """Its variance at black, against that at mid-grey. Above 1, the shadows are the noisiest."""
 
@@ -26,10 +27,15 @@ class Grain(NamedTuple):
         return np.clip(x + np.sqrt(np.maximum(variance, 0.05)) * sheet, 0, 1)
 
 
+def strength(added_bgr: Floats) -> float:
+    """Of the grain that a picture was given: about 1 when typical. Only its luma counts."""
+    return STRENGTH_PER_SIGMA * float(cv2.cvtColor(added_bgr, cv2.COLOR_BGR2GRAY).std())
+
+
 def white(size_hw: tuple[int, ...], rng: Generator) -> Grain:
     """The benchmark's noise."""
     sigma = rng.uniform(8, 30) / 255
-    return Grain(sigma * rng.standard_normal((*size_hw, 3), np.float32), sigma, 0.5)
+    return Grain(sigma * rng.standard_normal((*size_hw, 3), np.float32), 0.5)
 
 
 def any_grain(size_hw: tuple[int, ...], rng: Generator) -> Grain:
@@ -37,14 +43,14 @@ def any_grain(size_hw: tuple[int, ...], rng: Generator) -> Grain:
     if kind < 0.2:
         sheet, levels, floor = _near_white(size_hw, rng), (4.0, 36), rng.uniform(0.05, 1)
     elif kind < 0.78:
-        sheet, levels, floor = _from_a_sensor(size_hw, rng), (2.5, 20), rng.uniform(0.5, 1.9)
+        sheet, levels, floor = _from_a_sensor(size_hw, rng), (2.2, 20), rng.uniform(0.5, 1.9)
     else:
         sheet, levels, floor = _over_an_analog_link(size_hw, rng), (4, 24), rng.uniform(0.8, 1.1)
     if rng.random() < 0.2:  # each row has an offset of its own
         rows = rng.standard_normal((size_hw[0], 1, 1), np.float32)
         sheet = sheet + rows * float(sheet[:32].std() * rng.uniform(0.1, 0.4))
     sigma = float(np.exp(rng.uniform(*np.log(levels)))) / 255
-    return Grain(sheet * (sigma / (float(sheet[:64].std()) + 1e-6)), sigma, float(floor))
+    return Grain(sheet * (sigma / (float(sheet[:64].std()) + 1e-6)), float(floor))
 
 
 def _near_white(size_hw: tuple[int, ...], rng: Generator) -> Floats:

@@ -9,12 +9,14 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from damenet.core.frames import Floats
+from damenet.core.frames import Floats, Frame
 from damenet.mdur.camera import jpeg, to_floats, to_frame
 from damenet.mdur.fields import smooth_field, tinted, veil
 
 _MOST_CONTRAST, _MOST_GUESSED_CONTRAST = 4.0, 2.6
 _NIGHT_HIGH, _MIDDLE = 0.72, 0.42
+_NIGHT_TOE = 0.022  # the first few levels hold a codec's blocks, and little of the scene
+_DARK_GROUND = 40  # levels, in the brightest channel
 _CLEAR_SPREAD, _MOST_DETAIL = 0.12, 2.2
 _LAMPS_BGR = ((0.2, 0.1, 1), (0.3, 0.75, 1), (0.85, 0.97, 1), (0.6, 1, 0.2))
 
@@ -22,11 +24,16 @@ _LAMPS_BGR = ((0.2, 0.1, 1), (0.3, 0.75, 1), (0.85, 0.97, 1), (0.6, 1, 0.2))
 def drawn(x: Floats, factor: str, rng: Generator) -> tuple[Floats, Floats]:
     """A clean scene under some kind of a global factor, and the picture wanted."""
     kinds = {
-        "haze": (fog, fog, smoke),
-        "low_light": (night, underexposed, dusk),
+        "haze": (fog, smoke),
+        "low_light": (night, underexposed, underexposed, dusk),
         "over_exposure": (backlit,),
     }[factor]
     return kinds[rng.integers(len(kinds))](x, rng)
+
+
+def has_dark_ground(frame_bgr: Frame) -> bool:
+    """A sunset is a fine photo, but a pilot sees nothing in it."""
+    return bool(np.median(frame_bgr[len(frame_bgr) // 2 :: 4, ::4].max(2)) < _DARK_GROUND)
 
 
 def fog(x: Floats, rng: Generator) -> tuple[Floats, Floats]:
@@ -62,23 +69,38 @@ def _with_lamps(seen: Floats, wanted: Floats, rng: Generator) -> tuple[Floats, F
 
 
 def smoke(x: Floats, rng: Generator) -> tuple[Floats, Floats]:
-    """A thick, near veil with no horizon, which scatters in linear light and hides the blacks."""
+    """A thick, near veil with no horizon, which scatters in linear light and hides the blacks.
+
+    It is brighter towards the light, from whichever side that comes.
+    """
+    x = _exposed(np.maximum(x - float(np.percentile(x[::2, ::2], 0.5)), 0), rng.uniform(0.3, 0.45))
     field = smooth_field(x.shape, rng, int(rng.integers(2, 6)))
-    transmission = np.exp(-rng.uniform(0.25, 1.3) * (1 + rng.uniform(0.1, 0.5) * field))
-    hue = np.exp(rng.normal(0.03, 0.1) * np.array([1, 0.1, -1]))
-    lit = veil(cv2.pow(x, 2.2), 1 - transmission.astype(np.float32), rng.uniform(0.2, 0.6) * hue)
-    return np.minimum(cv2.pow(lit * float(rng.uniform(0.7, 1.3)), 1 / 2.2), 1), x
+    transmission = np.exp(-rng.uniform(0.2, 1.4) * (1 + rng.uniform(0.1, 0.6) * field))
+    glow = (1 - transmission) * np.exp(rng.uniform(0, 0.9) * smooth_field(x.shape, rng, 2))
+    airlight = rng.uniform(0.15, 0.55) * np.exp(rng.normal(0.08, 0.14) * np.array([1, 0.1, -1]))
+    lit = cv2.pow(x, 2.2) * transmission[..., None] + glow[..., None] * airlight
+    return np.minimum(cv2.pow((lit * rng.uniform(0.7, 1.3)).astype(np.float32), 1 / 2.2), 1), x
 
 
 def underexposed(x: Floats, rng: Generator) -> tuple[Floats, Floats]:
     """Several stops too little, with little that is bright: all of the scene is still there."""
-    gain = np.exp(rng.uniform(np.log(0.06), np.log(0.4)))
-    dark = float(gain) * cv2.pow(np.maximum(x, 1e-6), rng.uniform(1, 1.45))
+    unevenness = rng.uniform(0, 0.7) * smooth_field(x.shape, rng, int(rng.integers(2, 5)))
+    x = _exposed(np.minimum(x * np.exp(unevenness - 0.2)[..., None], 1), rng.uniform(0.4, 0.5))
+    # A camera's curve has a toe and a shoulder, and a dark frame lies all in the toe.
+    light = cv2.pow(np.maximum(x, 1e-6), rng.uniform(1, 1.5)) / (1 - rng.uniform(0, 0.6) * x**2)
+    dark = light * float(np.exp(rng.uniform(np.log(0.02), np.log(0.15))) / (light.mean() + 0.02))
     if rng.random() < 0.3:  # but for a lamp or a glint
         glints = smooth_field(x.shape, rng, 24)
         glints = np.clip(8 * (glints - np.quantile(glints, rng.uniform(0.98, 0.999))), 0, 1)
         dark, x = (veil(each, glints.astype(np.float32), np.ones(3)) for each in (dark, x))
     return darker(dark, rng, 1.0), x
+
+
+def _exposed(x: Floats, level: float) -> Floats:
+    """With its mean most of the way to `level`. Black and white stay where they are."""
+    mean = float(np.clip(x.mean(), 0.1, 0.9))
+    gain = float(level / (1 - level) * (1 - mean) / mean) ** 0.8
+    return gain * x / (1 + (gain - 1) * x)
 
 
 def dusk(x: Floats, rng: Generator) -> tuple[Floats, Floats]:
@@ -97,7 +119,7 @@ def dusk(x: Floats, rng: Generator) -> tuple[Floats, Floats]:
     gains = 1.0, min(0.27 / level, 3.5)
     seen, wanted = (cv2.blendLinear(sky, ground * float(g), cover, 1 - cover) for g in gains)
     flare = _flare(rng)
-    return np.clip(seen + flare, 0, 1), np.clip(wanted + flare, 0, 1)
+    return np.clip(seen + flare, 0, 1), np.clip(wanted + flare.mean(), 0, 1)
 
 
 def shaded(x: Floats, rng: Generator) -> Floats:
@@ -148,7 +170,7 @@ def darker(x: Floats, rng: Generator, least_gain: float = 0.12) -> Floats:
 
 def _flare(rng: Generator) -> Floats:
     """A camera's black, which is seldom zero and often violet."""
-    if rng.random() < 0.7:
+    if rng.random() < 0.65:
         return rng.uniform(0, 0.012, 3).astype(np.float32)
     return (rng.uniform(0, 0.06) * rng.uniform([0.6, 0.2, 0.4], [1.3, 0.9, 1])).astype(np.float32)
 
@@ -164,6 +186,7 @@ def lifted(night_bgr: Floats) -> Floats:
     luma = np.maximum(seen - black, 0) / (1 - black)
     exposure = max(min(_NIGHT_HIGH / (high - black + 0.005), 3 / (lamps + 0.2)), 1.4)
     ratio = _opening(luma, exposure)
+    ratio = 1 + (ratio - 1) * luma**2 / (luma**2 + _NIGHT_TOE**2)
     colour = np.minimum(ratio**0.9, 1.8 + 40 * luma)
     chroma = night_bgr - seen[..., None]
     tint = chroma[seen <= np.percentile(seen, 10)].mean(0)  # black's own, which must not grow

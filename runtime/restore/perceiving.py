@@ -10,7 +10,7 @@ from damenet.configs.controls import Region
 from damenet.core.frames import Floats
 from damenet.core.picture import Picture
 from damenet.runtime.capture import NOMINAL_FPS
-from damenet.runtime.model import IS_FALLING, Model, Perception, framed, thumbnail_of
+from damenet.runtime.model import IS_FALLING, IS_WATCHED, Model, Perception, framed, thumbnail_of
 from damenet.runtime.restore.cuts import is_cut, light_change, light_grid
 from damenet.runtime.restore.hiding import Hidden
 from damenet.runtime.restore.letterbox import NO_BARS
@@ -94,13 +94,15 @@ def _after_look(model: Model, memory: Memory, seen: Perception, has_moved: bool)
     scores = _mixed(memory.perception.scores, seen.scores, keep)
     mask = _switched(memory.mask, scores, model.thresholds)
     if model.takes_changes and not memory.has_moved:
-        # Rain and snow wait for two frames. Their first scores then stand, as at any start.
-        scores = np.where(IS_FALLING, seen.scores * np.float32(has_moved), scores)
-        mask = np.where(IS_FALLING, model.mask(scores), mask)
+        # Rain, snow and faint grain wait for two frames. Their first scores then stand.
+        waiting = IS_WATCHED if has_moved else IS_FALLING
+        scores = np.where(waiting, seen.scores * np.float32(has_moved), scores)
+        mask = np.where(waiting, model.mask(scores), mask)
+    grain = seen.grain + keep * ((memory.perception.grain or seen.grain) - seen.grain)
     embedding = _mixed(memory.perception.embedding, seen.embedding, keep)
     return replace(
         memory,
-        perception=replace(seen, scores=scores, embedding=embedding),
+        perception=replace(seen, scores=scores, embedding=embedding, grain=grain),
         mask=mask,
         seen_grid=memory.grid,
         unseen_s=0.0,

@@ -9,7 +9,7 @@ import numpy as np
 from damenet.configs.controls import Region
 from damenet.core.frames import Floats
 from damenet.core.picture import Picture
-from damenet.runtime.model import IS_FALLING, IS_GLOBAL, Condition, Model, Tier
+from damenet.runtime.model import IS_GLOBAL, IS_WATCHED, Condition, Model, Tier
 from damenet.runtime.restore.blending import IN_FULL, Blend, apply_blend, protect
 from damenet.runtime.restore.controls import AUTOMATIC, Controls
 from damenet.runtime.restore.governor import Governor
@@ -35,11 +35,11 @@ def advance(
     look_every_s = _look_every_s(memory, governor)
     had_moved = memory is not None and memory.has_moved
     memory, step_s = watch(model, memory, frame, time, controls.protected, look_every_s)
-    # A stream's second frame is the first that can show rain or snow, so it counts as a start.
+    # A stream's second frame is the first to show rain, snow or faint grain, so it is a start.
     # Under a curve it does not: that would magnify the step in brightness as they go.
-    falling = memory.mask * controls.where("auto") @ IS_FALLING
+    watched = memory.mask * controls.where("auto") @ IS_WATCHED
     curved = memory.correction and memory.correction.mask @ IS_GLOBAL
-    at_once = step_s is None or bool(memory.has_moved and not had_moved and falling and not curved)
+    at_once = step_s is None or bool(memory.has_moved and not had_moved and watched and not curved)
     correction, output = _corrected(
         model, memory, frame, step_s or 0.0, at_once, controls, governor
     )

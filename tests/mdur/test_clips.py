@@ -73,7 +73,21 @@ def test_dusk_lifts_the_ground_and_keeps_the_sky(seed):
 
 
 @given(st.integers(0, 10**6))
-def test_any_grain_has_the_strength_that_it_states_and_does_not_tint(seed):
-    drawn = grain.any_grain((64, 640), np.random.default_rng(seed))
-    assert drawn.sheet.std() == pytest.approx(drawn.sigma, rel=0.01)
-    assert np.abs(drawn.sheet.mean((0, 1))).max() < 0.25 * drawn.sigma
+def test_any_grain_shows_and_does_not_tint(seed):
+    sheet = grain.any_grain((64, 640), np.random.default_rng(seed)).sheet
+    assert 2 < 255 * sheet.std() < 37
+    assert np.abs(sheet.mean((0, 1))).max() < 0.25 * sheet.std()
+
+
+def test_a_clips_grain_is_what_is_left_of_it_after_fading_and_a_codec():
+    x, conditions = to_floats(GREY), ClipWeather(("noise",), (200, 300), np.random.default_rng(0))
+    whole = conditions.grain_in(conditions.with_twin(x, 0)[0], x, 0)
+    conditions.fade(["noise", "rain"], 0.5)
+    faded = conditions(GREY, 0)
+    assert conditions.grain_in(to_floats(faded), x, 0) == pytest.approx(whole / 2, rel=0.02)
+    assert conditions.grain_in(to_floats(h264_clip([faded], 45)[0]), x, 0) < whole / 4
+
+
+def test_rain_is_not_grain():
+    x, conditions = to_floats(GREY), ClipWeather(("rain",), (200, 300), np.random.default_rng(0))
+    assert conditions.grain_in(to_floats(conditions(GREY, 0)), x, 0) == 0

@@ -9,10 +9,10 @@ from damenet.cli.main import main
 from damenet.core.factors import FACTORS
 from damenet.mdur.clips import benchmark_clip
 from damenet.mdur.metrics import psnr
+from damenet.train.data.aligned import GrainBatches
 from damenet.train.data.flights import filmed
 from damenet.train.data.material import gather
 from damenet.train.data.shots import Reel, Shot, stacked
-from damenet.train.stages.grain import GrainBatches
 from damenet.train.stages.watcher import WatcherBatches
 from tests.train.footage import banded, flight, grainy, saved
 from tests.train.tiny import video_config

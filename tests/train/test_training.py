@@ -14,13 +14,13 @@ from damenet.cli.main import main
 from damenet.core.photos import Photo, find_photos
 from damenet.errors import DamenetError
 from damenet.train.checkpoint import Checkpoint, load_checkpoint
+from damenet.train.data.aligned import PerceiverBatches
 from damenet.train.data.batches import PhotoPool, Turns
 from damenet.train.data.material import Material, gather
 from damenet.train.monitor import Monitor, validation_batches
 from damenet.train.pretrained import new_model
 from damenet.train.run import train
 from damenet.train.stages.loop import Stage
-from damenet.train.stages.perceiver import PerceiverBatches
 from damenet.train.state import RunState
 from tests.train.tiny import SHORT_RUN, SMALL_NETWORKS, tiny_config, tiny_model
 

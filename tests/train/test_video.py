@@ -10,6 +10,7 @@ from skimage import data
 
 from damenet.configs.training import load_config
 from damenet.core import motion
+from damenet.core.factors import FACTORS
 from damenet.core.planes import to_planes
 from damenet.errors import DamenetError
 from damenet.mdur.clips import benchmark_clip
@@ -17,8 +18,8 @@ from damenet.train.checkpoint import Checkpoint
 from damenet.train.data.material import gather
 from damenet.train.models.edge.motion import follow, moved
 from damenet.train.run import train
-from damenet.train.stages.grain import GrainObjective
 from damenet.train.stages.loop import Stage
+from damenet.train.stages.perceiver import PerceiverObjective
 from damenet.train.stages.video import VideoBatches, VideoObjective
 from damenet.train.start import starting_state
 from damenet.train.state import RunState
@@ -64,7 +65,7 @@ def test_only_the_experts_in_the_mask_work():
 
 
 @torch.no_grad()
-def test_changes_decide_rain_and_snow_only_when_there_are_some():
+def test_changes_decide_rain_snow_and_grain_only_when_there_are_some():
     perceiver, crops = video_model().perceiver, picture()[None]
     still = perceiver(crops, picture())
     unmoved, moving = (
@@ -72,8 +73,19 @@ def test_changes_decide_rain_and_snow_only_when_there_are_some():
         for bit in (0.0, 1.0)
     )
     assert torch.equal(unmoved.logits, still.logits)
-    assert (moving.logits != still.logits)[0].tolist() == [True] * 2 + [False] * 7
+    changed = ~moving.logits.isclose(still.logits)[0]
+    assert changed.nonzero().flatten().tolist() == [0, 1, FACTORS.index("noise")]
+    assert unmoved.grain == 0 < moving.grain
     assert torch.equal(moving.embedding, still.embedding)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("factor", "matters"), [("noise", False), ("snow", True)])
+def test_how_bright_a_flash_was_matters_only_in_falling_weather(factor, matters):
+    video, dark = video_model().video, 0.1 * picture(channels=6)
+    told = condition(factor).mask, torch.tensor([[0.05]]), torch.tensor([[0.2]])
+    dim, bright = (video(dark, x, x[:, :4], *told) for x in (dark + 0.3, dark + 0.9))
+    assert torch.equal(dim, bright) != matters
 
 
 def test_flights_are_split_among_workers_and_are_the_same_after_a_resume(
@@ -131,7 +143,7 @@ def test_the_recipe_trains_every_part_and_resumes_inside_the_video_stage(
 
 
 @pytest.mark.parametrize(
-    ("kind", "part"), [(GrainObjective, "perceiver"), (VideoObjective, "video")]
+    ("kind", "part"), [(PerceiverObjective, "perceiver"), (VideoObjective, "video")]
 )
 def test_an_anchor_costs_nothing_at_first_and_then_pulls_back(photo_folder, kind, part):
     material, losses = gather([photo_folder], None)[0], []

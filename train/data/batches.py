@@ -27,7 +27,7 @@ Decoded = TypeVar("Decoded")
 
 _LONGEST_SIDE = 2048
 _MASK_ERRORS = 0.08
-_DRAWN_SHARE = 0.4  # of `data.camera_share`
+_DRAWN_SHARE = 0.5  # of `data.camera_share`
 _GROUND_HW = (256, 352)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from damenet.configs.training import TrainConfig
+from damenet.core.factors import FALLING
 from damenet.core.frames import Floats, Frame
 from damenet.core.motion import FLOW_STEP
 from damenet.mdur.camera import to_floats
@@ -16,7 +17,7 @@ from damenet.mdur.fields import veil
 from damenet.mdur.flights import Flight, fly
 from damenet.train.data.batches import Batches, PhotoPool, Pool, Turns
 from damenet.train.data.material import Material
-from damenet.train.data.shots import FALLING, Reel, Shot, window
+from damenet.train.data.shots import Reel, Shot, window
 
 _MOST_FILMED = 0.4  # virtual flights have the most decoys
 _REEL_HW = (256, 384)

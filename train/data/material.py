@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from damenet.core.factors import FALLING
 from damenet.core.frames import Frame
 from damenet.core.photos import (
     PICTURE_SUFFIXES,
@@ -16,7 +17,7 @@ from damenet.core.photos import (
 )
 from damenet.errors import DamenetError
 from damenet.mdur.pairs import Pair, find_pairs, is_paired
-from damenet.train.data.shots import FALLING, SHOT_FRAMES, Shot, stacked
+from damenet.train.data.shots import SHOT_FRAMES, Shot, stacked
 from damenet.train.data.sorting import Perceive, SortedVideo, sort_video
 
 log = logging.getLogger(__name__)

@@ -14,14 +14,15 @@ import cv2
 import numpy as np
 
 from damenet.core import motion
+from damenet.core.factors import FALLING
 from damenet.core.frames import Floats, Frame
 from damenet.core.planes import to_planes
 from damenet.core.video import read_frames
+from damenet.mdur.grain import STRENGTH_PER_SIGMA
 from damenet.mdur.tasks import Task
 
 SHOT_FRAMES = 16
 LATER_FRAMES = 3
-FALLING = frozenset({"rain", "snow"})
 _MULTIPLE_PX = 32  # as `motion.follow` needs
 _BLOCK_PX = 16
 _STIFF_PX = 24
@@ -37,6 +38,11 @@ class Shot:
     """The factors that it really has."""
     grain: float = 0.0
     """The grain's standard deviation, in levels."""
+
+    @property
+    def noise_strength(self) -> float:
+        """As `mdur.grain.strength` counts it. About five sixths of a camera's grain is in luma."""
+        return STRENGTH_PER_SIGMA * self.grain / 255 / 1.2
 
     def read(self) -> list[Frame]:
         return read_frames(self.path, self.start, SHOT_FRAMES)

@@ -9,7 +9,7 @@ from damenet.mdur.tasks import MIXES
 from damenet.train.models.cdmm import CDMM
 from damenet.train.models.edge.spectrum import Cepstrum
 from damenet.train.models.edge.video import VideoCDMM
-from damenet.train.models.edge.watcher import Watcher
+from damenet.train.models.edge.watcher import Gauge, Watcher
 from damenet.train.models.fdpm import FDPM, CompactEncoder
 
 
@@ -30,7 +30,8 @@ class DameNet(nn.Module):
             encoder = CompactEncoder(config.perceiver)
         spectrum = Cepstrum(config.perceiver.crop_size) if config.restorer.frame_filter else None
         watcher = Watcher() if config.perceiver.watcher else None
-        self.perceiver = FDPM(encoder, width, spectrum, watcher)
+        gauge = Gauge() if config.perceiver.has_gauge else None
+        self.perceiver = FDPM(encoder, width, spectrum, watcher, gauge)
         self.restorer = CDMM(config)
         self.video = None
         if config.restorer.video:
@@ -43,6 +44,6 @@ class DameNet(nn.Module):
         self.register_buffer("prompts", torch.zeros(len(MIXES), prompt_width))
 
     def noise_strength(self, embedding: Tensor) -> Tensor:
-        """(B, 1), for the video restorer."""
+        """(B, 1), as one frame shows it."""
         index = STRENGTHS.index("noise")
         return self.to_strengths(embedding)[:, index : index + 1]

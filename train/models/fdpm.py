@@ -12,9 +12,11 @@ from damenet.train.models.edge.statistics import (
     HISTOGRAM_FEATURES,
     ThumbnailStatistics,
 )
-from damenet.train.models.edge.watcher import WATCHED, Watcher, shared_out
+from damenet.train.models.edge.watcher import WATCHED, Gauge, Watcher, shared_out
 from damenet.train.models.layers import normalised
 from damenet.train.models.tensors import per_channel, spatial_mean
+
+_NOISE = FACTORS.index("noise")
 
 
 class Percept(NamedTuple):
@@ -24,6 +26,8 @@ class Percept(NamedTuple):
     """(B, d): the paper's f_i, which the restorer knows as p."""
     spectrum: Tensor | None = None
     """(B, features) for the restorer's frame filter, if it has one."""
+    grain: Tensor | None = None
+    """(B, 1): the noise's strength, if there is a gauge. It is 0 without two frames."""
 
     @property
     def scores(self) -> Tensor:
@@ -78,9 +82,10 @@ class FDPM(nn.Module):
         width: int,
         spectrum: nn.Module | None = None,
         watcher: Watcher | None = None,
+        gauge: Gauge | None = None,
     ) -> None:
         super().__init__()
-        self.encoder, self.spectrum, self.watcher = encoder, spectrum, watcher
+        self.encoder, self.spectrum, self.watcher, self.gauge = encoder, spectrum, watcher, gauge
         self.head = nn.Sequential(
             nn.LayerNorm(width),
             nn.Linear(width, 2 * width),
@@ -95,13 +100,19 @@ class FDPM(nn.Module):
         changes: Tensor | None = None,
         moving: Tensor | None = None,
     ) -> Percept:
-        """Where `moving` (B, 1) is 1, `changes` (B, N, 2, S, S) alone decide rain and snow."""
+        """Where `moving` (B, 1) is 1, `changes` (B, N, 2, S, S) alone decide rain and snow.
+
+        Noise is named there if one frame or the change shows it.
+        """
         embedding = self.encoder(crops, thumbnail)
         spectrum = self.spectrum(crops) if self.spectrum and not self.training else None
         logits = self.head(embedding)
-        if self.watcher and changes is not None and moving is not None:
-            still, others = logits[:, : len(WATCHED)], logits[:, len(WATCHED) :]
-            logits = torch.cat(
-                [still + moving * (shared_out(self.watcher(changes)) - still), others], 1
-            )
-        return Percept(logits, embedding, spectrum)
+        if not self.watcher or changes is None or moving is None:
+            return Percept(logits, embedding, spectrum)
+        noise, grain = logits[:, _NOISE : _NOISE + 1], None
+        if self.gauge:
+            strength, shown = self.gauge.of_frame(changes, thumbnail)
+            grain, noise = moving * strength, noise.maximum(shown)
+        between, rest = logits[:, len(WATCHED) : _NOISE], logits[:, _NOISE + 1 :]
+        in_video = torch.cat([shared_out(self.watcher(changes)), between, noise, rest], 1)
+        return Percept(logits + moving * (in_video - logits), embedding, spectrum, grain)

@@ -1,5 +1,6 @@
 """Tensor operations shared by both networks, each safe in FP16."""
 
+import torch
 from torch import Tensor
 
 MID_GREY = 0.45
@@ -33,3 +34,14 @@ def per_channel(values: Tensor) -> Tensor:
 def channel_norm(x: Tensor) -> Tensor:
     """Scale each pixel's features to unit RMS. The layers that follow supply the gain."""
     return x / ((x * x).mean(1, keepdim=True) + 1e-3).sqrt()
+
+
+def thumbnail_level(thumbnail: Tensor) -> Tensor:
+    """(B, 1): the frame's mean brightness."""
+    return spatial_mean(thumbnail).mean(1, keepdim=True)
+
+
+def chroma(x: Tensor) -> Tensor:
+    """(B, 2, H, W): Cr and Cb, round 0."""
+    blue, _, red = (x - luma(x)).split(1, 1)
+    return torch.cat([0.713 * red, 0.564 * blue], 1)

@@ -6,11 +6,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from damenet.train import losses
+from damenet.train.data.aligned import PerceiverBatches
 from damenet.train.data.batches import Batch
 from damenet.train.models.damenet import DameNet
 from damenet.train.models.tensors import from_frames
 from damenet.train.stages.objective import Objective, Outcome
-from damenet.train.stages.perceiver import PerceiverBatches
 
 _REPLAYED_SCENES = 32
 

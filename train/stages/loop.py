@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+import sys
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -23,6 +24,8 @@ from damenet.train.stages.objective import Objective
 from damenet.train.state import RunState, section
 
 log = logging.getLogger(__name__)
+
+_LOGGED_EVERY_S = 30  # a log file keeps every state of the progress bar
 
 
 class Stage:
@@ -61,8 +64,14 @@ class Stage:
         )
         title, is_main = self.working.title(), accelerator.is_main_process
         saved_s, progress = state.seconds, self._progress(limit_s)
+        every_s = 1 if sys.stderr.isatty() else _LOGGED_EVERY_S
         with tqdm(
-            desc=title, total=settings.steps, initial=state.step, disable=not is_main, mininterval=1
+            desc=title,
+            total=settings.steps,
+            initial=state.step,
+            disable=not is_main,
+            mininterval=every_s,
+            maxinterval=2 * every_s,
         ) as bar:
             while progress < 1:
                 with monitor.waiting(settings.batch * accelerator.num_processes):

@@ -3,15 +3,15 @@
 from damenet.configs.training import TrainConfig
 from damenet.train.stages.cached import CachedObjective
 from damenet.train.stages.filter import FilterObjective
-from damenet.train.stages.grain import GrainObjective
 from damenet.train.stages.objective import Objective
+from damenet.train.stages.perceiver import PerceiverObjective
 from damenet.train.stages.restorer import RestorerObjective
 from damenet.train.stages.tone import ToneObjective
 from damenet.train.stages.video import VideoObjective
 from damenet.train.stages.watcher import WatcherObjective
 
 _OBJECTIVES: dict[str, type[Objective]] = {
-    "stage1": GrainObjective,
+    "stage1": PerceiverObjective,
     "watcher_stage": WatcherObjective,
     "tone_stage": ToneObjective,
     "filter_stage": FilterObjective,

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from damenet.configs.training import TrainConfig
 from damenet.core import views
-from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
+from damenet.core.factors import FACTORS, FALLING, GLOBAL_FACTORS, SPATIAL_FACTORS
 from damenet.core.frames import Floats, Frame
+from damenet.mdur import scenery
 from damenet.mdur.camera import to_floats, to_frame
 from damenet.mdur.decoys import small_things, unlike_weather
 from damenet.mdur.degrade import as_it_arrives, degrade, plan, with_twin
@@ -60,7 +61,9 @@ class RestorerBatches(Batches):
         return batch | {key: batch[key].flatten(0, 1) for key in keys}
 
     def weight(self, task: Task) -> float:
-        return math.prod(self.config.data.emphasis.get(factor, 1.0) for factor in task)
+        data = self.config.data
+        nights = 1 + 6 * data.camera_share * (task == ("low_light", "noise"))
+        return nights * math.prod(data.emphasis.get(factor, 1.0) for factor in task)
 
     def sample(self, position: int, rng: Generator) -> Sample:
         perceiver, count = self.config.perceiver, self.config.stage2.crops
@@ -98,7 +101,7 @@ class RestorerBatches(Batches):
         (task,) = self.draw_tasks(1, rng)
         if self.config.restorer.has_table and self.config.stage2.hold_base:
             # Without them, a small figure's colour would be smoothed away as noise.
-            drawn = unlike_weather if {"rain", "snow"} & set(task) else small_things
+            drawn = unlike_weather if FALLING & set(task) else small_things
             opacity, colour = drawn(clean.shape[:2], rng)
             opacity = opacity * (rng.random() < _DECOY_SHARE)
             scene = veil(to_floats(clean), opacity, colour)
@@ -116,10 +119,14 @@ class RestorerBatches(Batches):
         is_whole = bool(removed) and rng.random() >= self.config.stage2.kept_share
         if removed and not is_whole:
             removed.pop(rng.integers(len(removed)))
-        steps = [(step.factor, step.__call__) for step in plan(task, rng, wide_share)]
+        drawn, lit = task, [factor for factor in task if factor in GLOBAL_FACTORS]
+        if lit == ["low_light"] and rng.random() < self.config.data.camera_share:
+            clean = scenery.drawn(clean, "low_light", rng)[0]
+            drawn = tuple(factor for factor in task if factor in SPATIAL_FACTORS)
+        steps = [(step.factor, step.__call__) for step in plan(drawn, rng, wide_share)]
         seen, twin = with_twin(clean, steps, removed)
         frame = as_it_arrives(to_frame(seen), task, rng, wide_share * is_whole)
-        named = {*removed, *(factor for factor in task if factor in GLOBAL_FACTORS)}
+        named = {*removed, *lit}
         if rng.random() < self.config.stage2.predicted_masks / 2:  # a false alarm
             named |= {rng.choice(FACTORS)} - set(task)
         return frame, to_frame(twin), tuple(factor for factor in FACTORS if factor in named)

@@ -31,10 +31,13 @@ from damenet.train.models.tokens import Condition
 from damenet.train.stages.objective import Objective, Outcome
 
 _TONE_FLOOR = 3e-4  # about the squared error that the spatial factors leave
-_FALSE_ALARMS, _LOOKALIKES = 0.17, 0.45
+_FALSE_ALARMS, _LOOKALIKES = 0.13, 0.45
+_FROM_A_CAMERA = {"haze": 1.3, "low_light": 1.3, "over_exposure": 0.4}  # of `data.camera_share`
 _MISTY_NIGHTS = 0.3  # a camera's raised black passes for haze, so the perceiver names both
 _CAST_WEIGHT = 30.0  # times `data.camera_share`: lifting a blue dusk must not make it bluer
 _FREE_CAST = 0.03
+_LOOK_WEIGHT, _LOOK_FLOOR = 1.0, 1e-3  # that weight too is times `data.camera_share`
+_LOW_LIGHT = FACTORS.index("low_light")
 _SHUFFLES = 16
 _USES, _STEPS_APART = 4, 40
 
@@ -88,7 +91,7 @@ class OverviewBatches(Batches):
             task = tuple(factor for factor in task if factor in SPATIAL_FACTORS)
         mask = mask_with_errors(task, GLOBAL_FACTORS, rng)
         lit = [factor for factor in task if factor in GLOBAL_FACTORS]
-        if len(lit) == 1 and rng.random() < data.camera_share:
+        if len(lit) == 1 and rng.random() < data.camera_share * _FROM_A_CAMERA[lit[0]]:
             is_misty = lit == ["low_light"] and rng.random() < _MISTY_NIGHTS
             mask = task_mask([*task, *["haze"] * is_misty])
             scene, wanted = self._from_a_camera(position, lit[0], rng)
@@ -100,6 +103,8 @@ class OverviewBatches(Batches):
             if is_false and rng.random() < _LOOKALIKES:
                 seen[0], wanted = self._lookalike(wanted, mask, rng)
                 del seen[1:]
+            elif is_false and mask[_LOW_LIGHT] and scenery.has_dark_ground(to_frame(wanted)):
+                wanted = scenery.lifted(wanted)
         twin = seen[0]
         for step in plan(task, rng, data.wide_share):
             if step.factor not in GLOBAL_FACTORS:
@@ -121,10 +126,11 @@ class OverviewBatches(Batches):
 
     def _from_a_camera(self, position: int, factor: str, rng: Generator) -> tuple[Floats, Floats]:
         """Real fog or night, or light made as a camera would give it, and the picture wanted."""
-        real = factor in self.unpaired and rng.random() < (0.25 if factor == "haze" else 0.35)
+        real = factor in self.unpaired and rng.random() < (0.2 if factor == "haze" else 0.35)
         photo = (self.unpaired[factor] if real else self.pool).draw(position, rng)
-        x = to_floats(self._neighbours(photo, 1, rng, False)[0])
-        if not real:
+        frame = self._neighbours(photo, 1, rng, False)[0]
+        x = to_floats(frame)
+        if not (real or (factor == "low_light" and scenery.has_dark_ground(frame))):
             return scenery.drawn(x, factor, rng)
         x = x if factor == "haze" else scenery.darker(x, rng)
         return x, (scenery.unveiled if factor == "haze" else scenery.lifted)(x)
@@ -191,7 +197,7 @@ class ToneObjective(Objective):
         assert model.config.tone_stage
         assert model.restorer.tone
         self.settings, self.tone = model.config.tone_stage, model.restorer.tone
-        self.cast_weight = _CAST_WEIGHT * model.config.data.camera_share
+        self.camera_share = model.config.data.camera_share
 
     def forward(self, batch: Batch) -> Outcome:
         thumbnail, twin, clean = (from_frames(batch[k]) for k in ("thumbnail", "twin", "clean"))
@@ -205,8 +211,16 @@ class ToneObjective(Objective):
         picture = torch.cat([twin, corrected.detach().clamp(0, 1), clean], 3)
         allowed = _cast(twin).maximum(_cast(clean)) + _FREE_CAST
         cast = (_cast(corrected) - allowed).clamp(min=0).mean()
-        loss = -gain_db / 4 + self.cast_weight * cast
-        return Outcome(loss, {"gain_db": gain_db, "cast": cast}, picture)
+        look_db = losses.gain_db(_look(twin), _look(corrected), _look(clean), _LOOK_FLOOR)
+        loss = -gain_db / 4 + self.camera_share * (_CAST_WEIGHT * cast - _LOOK_WEIGHT * look_db / 4)
+        return Outcome(loss, {"gain_db": gain_db, "look_db": look_db, "cast": cast}, picture)
+
+
+def _look(x: Tensor) -> Tensor:
+    """Contrast and colour at one exposure, since the doubt about that drowns them out."""
+    grey = luma(x)
+    level = spatial_mean(grey).clamp(min=0.02)[..., None, None]
+    return torch.cat([2 * grey, 2 * (x - grey)], 1) * (0.4 / level)
 
 
 def _cast(x: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """The stage that trains the video restorer, on flights that run side by side.
 
-Each step takes every flight one frame on and feeds back the last output, detached. So a step costs
-no more than one on stills, and the restorer learns on the history that it will really have.
+Each step takes every flight one frame on and feeds back the last output, so the restorer learns on
+the history that it will really have. The frame before is run again, and shares the blame. Judged a
+frame at a time, the restorer would smooth away detail that later frames could have made out.
 """
 
 import math
@@ -16,22 +17,22 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from damenet.core import views
-from damenet.core.factors import FACTORS, SPATIAL_FACTORS
-from damenet.core.frames import Floats
+from damenet.core.factors import FACTORS, FALLING, SPATIAL_FACTORS
+from damenet.core.frames import Floats, Frame
 from damenet.core.motion import CELL_PX, FLOW_STEP
 from damenet.core.planes import LUMA_PLANES, to_planes
-from damenet.mdur.camera import h264_clip, to_frame
+from damenet.mdur import grain
+from damenet.mdur.camera import h264_clip, to_floats, to_frame
 from damenet.mdur.clips import ClipWeather
 from damenet.mdur.fields import smooth_field
 from damenet.mdur.tasks import Task, task_mask
 from damenet.train.data.batches import Batch, Sample
 from damenet.train.data.flights import FlightBatches, filmed
 from damenet.train.data.loading import in_workers
-from damenet.train.data.shots import FALLING
 from damenet.train.models.damenet import DameNet
 from damenet.train.models.edge.motion import moved, refined
-from damenet.train.models.tensors import from_frames
-from damenet.train.stages.objective import Objective, Outcome, as_it_starts, perceive
+from damenet.train.models.tensors import chroma, from_frames, luma
+from damenet.train.stages.objective import Objective, Outcome, as_it_starts
 
 _SIZE_HW = (64, 64)
 _FRAMES = 12
@@ -41,7 +42,7 @@ _BLUR = FACTORS.index("blur")
 _WEIGHTS = {
     "rain": 2.6,
     "snow": 3.6,
-    "noise": 3.3,
+    "noise": 4.0,
     "blur": 0.45,
     "artifact": 0.7,
     "haze": 0.6,
@@ -50,11 +51,13 @@ _WEIGHTS = {
 _SWITCHED_OFF, _FALSE_ALARM, _CUT = 0.1, 0.08, 0.08
 _RUSTLING = 0.25  # leaves in wind and twigs at many depths move finer than the flow can follow
 _REAL_SHARE, _COMPRESSED = 0.5, 0.2
+_UNGAUGED = 0.05
 _REAL_WEIGHT = 2.5  # its twin's own grain is most of its error, which flattens the logarithm
 _DECOY_WEIGHT = 1.0  # a person's pixel counts this many times more than the ground's
 _DIMMING_WEIGHT = 3.0
 _ANCHORED_DECOY_WEIGHT = 10.0
 _FLOOR = 6e-5
+_LATER_FRAMES = 2.0  # the next frame's error stands for that of this many
 
 
 class VideoBatches(FlightBatches):
@@ -98,9 +101,9 @@ class VideoBatches(FlightBatches):
         shared = {
             "mask": task_mask(named),
             "level": np.array([whole.mean() / 255], np.float32),
-            "noise": np.full(1, np.nan, np.float32),
+            "noise": np.full(1, reel.shot.noise_strength, np.float32),
+            "own": np.array(True),
             "crops": views.crops(whole, perceiver.crop_size, _CROPS),
-            "thumbnail": views.thumbnail(whole, perceiver.thumbnail_size),
         }
         return [
             shared
@@ -141,9 +144,9 @@ class VideoBatches(FlightBatches):
         shared = {
             "mask": task_mask(named),
             "level": np.array([frames[0].mean() / 255 * np.exp(rng.normal(0, 0.25))], np.float32),
-            "noise": _noise_strength(conditions, flight.frames[0], rng),
+            "noise": self._noise_strength(conditions, flight.frames[-1], frames[-1], rng),
+            "own": np.array(False),
             "crops": self._blurred_crops(position, conditions, named, rng),
-            "thumbnail": np.zeros((*[self.config.perceiver.thumbnail_size] * 2, 3), np.uint8),
             "trusted": np.ones(_SIZE_HW, np.uint8),
         }
         error_px = np.exp(rng.uniform(np.log(0.1), np.log(1.5)))
@@ -161,6 +164,16 @@ class VideoBatches(FlightBatches):
                 frames, pairs, flight.flows, flight.decoys, strict=True
             )
         ]
+
+    def _noise_strength(
+        self, conditions: ClipWeather, scene: Floats, arrived: Frame, rng: Generator
+    ) -> Floats:
+        """As the perceiver would give it. From one frame, it confuses grain and fine texture."""
+        strength = conditions.grain_in(to_floats(arrived), scene, _FRAMES - 1)
+        if not self.config.perceiver.has_gauge or rng.random() < _UNGAUGED:
+            texture = grain.strength(scene - cv2.blur(scene, (3, 3)))
+            strength = np.hypot(strength * rng.uniform(0.5, 1.1), texture * rng.uniform(0, 1))
+        return np.array([strength * np.exp(rng.normal(0, 0.15))], np.float32)
 
     def _blurred_crops(
         self, position: int, conditions: ClipWeather, named: set[str], rng: Generator
@@ -187,17 +200,6 @@ def _named(task: Task, rng: Generator) -> set[str]:
     return named
 
 
-def _noise_strength(conditions: ClipWeather, scene: Floats, rng: Generator) -> Floats:
-    """As the perceiver would give it, which takes some fine texture for noise."""
-    grey = np.full((32, 32, 3), 0.5, np.float32)
-    sigma = conditions.effects["noise"](grey, 0).std() if "noise" in conditions.effects else 0.0
-    if "noise" in conditions.wide:  # coarse grain passes in part for texture
-        sigma *= rng.uniform(0.5, 1.1)
-    texture = np.abs(scene - cv2.blur(scene, (3, 3))).mean()
-    sigma = np.hypot(sigma, texture * rng.uniform(0, 2.2))
-    return np.array([12 * sigma * np.exp(rng.normal(0, 0.12))], np.float32)
-
-
 def _flow_error(shape: tuple[int, ...], size_px: float, rng: Generator, cells: int = 3) -> Floats:
     size_px = rng.uniform(2, 8) if rng.random() < 0.025 else size_px
     return cv2.merge([smooth_field(shape, rng, cells) * float(size_px) for _ in range(2)])
@@ -205,20 +207,18 @@ def _flow_error(shape: tuple[int, ...], size_px: float, rng: Generator, cells: i
 
 def _planes(x: Tensor) -> Tensor:
     """`core.planes.to_planes`, for floats."""
-    blue, green, red = x.split(1, 1)
-    grey = 0.114 * blue + 0.587 * green + 0.299 * red
-    chroma = F.avg_pool2d(torch.cat([0.713 * (red - grey), 0.564 * (blue - grey)], 1), 2)
-    return torch.cat([F.pixel_unshuffle(grey, 2), chroma + 128 / 255], 1)
+    return torch.cat([F.pixel_unshuffle(luma(x), 2), F.avg_pool2d(chroma(x), 2) + 128 / 255], 1)
 
 
 def _on_planes(x: Tensor) -> Tensor:
     """(B, H, W) to the planes' shape. Colour takes the largest of its four pixels."""
-    luma = F.pixel_unshuffle(x[:, None], 2)
-    return torch.cat([luma, luma.amax(1, keepdim=True).expand(-1, 2, -1, -1)], 1)
+    fine = F.pixel_unshuffle(x[:, None], 2)
+    return torch.cat([fine, fine.amax(1, keepdim=True).expand(-1, 2, -1, -1)], 1)
 
 
-def _rounded(x: Tensor) -> Tensor:
-    return (x.clamp(0, 1) * 255).round() / 255
+def _rounded(x: Tensor, gradient: float = 1.0) -> Tensor:
+    """To whole levels. A gradient passes through, times this."""
+    return (x.detach().clamp(0, 1) * 255).round() / 255 + gradient * (x - x.detach())
 
 
 class VideoObjective(Objective):
@@ -235,37 +235,25 @@ class VideoObjective(Objective):
         self.anchor = model.config.anchor * is_trained
         self.start = as_it_starts(self.video) if self.anchor else None
         # Not a buffer, which every process would be made to share.
-        self.history = torch.zeros(2, self.settings.batch, 6, *(side // 2 for side in _SIZE_HW))
+        self.history = torch.zeros(3, self.settings.batch, 6, *(side // 2 for side in _SIZE_HW))
+        """What the last step was given: the earlier output, the planes and the earlier input."""
 
     def get_extra_state(self) -> Tensor:
         return self.history
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.history = state
+        self.history = state[[0, 1, -1]]  # format 3 held an output and its planes
 
     def forward(self, batch: Batch) -> Outcome:
+        told = batch["mask"], batch["level"], batch["noise"]
         with torch.no_grad():
             planes = _rounded(_planes(self._sharpened(batch)).float())
-            last_output, last_input = self.history.to(planes)
-            # The crops are too small for the pyramid, so a spoilt true flow stands in for it.
-            rough = F.avg_pool2d(batch["flow"].permute(0, 3, 1, 2), CELL_PX // FLOW_STEP)
-            with torch.autocast(planes.device.type, enabled=False):
-                flow = refined(rough, 255 * planes, 255 * last_output)
-            earlier = moved(last_output, last_input, flow + batch["rustle"])
-            is_real, noise = batch["noise"][:, 0].isnan(), batch["noise"].clone()
-            if is_real.any():  # its strength is what the perceiver makes of it, as in flight
-                model, thumbnail = self.frozen[0], from_frames(batch["thumbnail"][is_real])
-                percept = perceive(model.perceiver, batch["crops"][is_real], thumbnail)
-                noise[is_real] = model.noise_strength(percept.embedding).float()
-            fresh = batch["fresh"].view(-1, 1, 1, 1)
-            output, seen = (
-                _rounded(torch.where(fresh, planes[:, : x.shape[1]], x)) for x in earlier
-            )
-        given = planes, output, seen, batch["mask"], batch["level"], noise
+        output, seen = self._earlier(planes, batch, told)
+        given = planes, output, seen, *told
         restored = self.video(*given)
-        self.history = torch.stack([_rounded(restored.detach().float()), planes])
+        self.history = torch.stack([output.detach(), planes, F.pad(seen, (0, 0, 0, 0, 0, 2))])
 
-        twin = batch["twin"] / 255
+        twin, is_real = batch["twin"] / 255, batch["own"]
         trusted = 1 - _on_planes(1.0 - batch["trusted"])
         decoys = _on_planes(batch["decoys"]) * trusted
         floor = _FLOOR * (batch["level"][:, 0] / 0.35).clamp(0.4, 1) ** 2
@@ -287,10 +275,22 @@ class VideoObjective(Objective):
             loss = loss + self.anchor * (drift / floor[drawn]).log1p().sum() / len(drawn)
         gain_db = (error_db(planes) - error_db(restored.detach())).mean()
         figures = {"gain_db": gain_db, "decoys": dimmed}
-        picture = torch.cat(
-            [F.pixel_shuffle(x[:, :LUMA_PLANES], 2) for x in (planes, self.history[0], twin)], 3
-        )
+        shown = planes, restored.detach().float().clamp(0, 1), twin
+        picture = torch.cat([F.pixel_shuffle(x[:, :LUMA_PLANES], 2) for x in shown], 3)
         return Outcome(loss, figures, picture)
+
+    def _earlier(self, planes: Tensor, batch: Batch, told: tuple[Tensor, ...]) -> list[Tensor]:
+        """The last frame's output and input, moved into place. The output has a gradient."""
+        before, last_input, seen = self.history.to(planes)
+        last_output = self.video(last_input, before, seen[:, :LUMA_PLANES], *told).float()
+        last_output = _rounded(last_output, _LATER_FRAMES)
+        # The crops are too small for the pyramid, so a spoilt true flow stands in for it.
+        rough = F.avg_pool2d(batch["flow"].permute(0, 3, 1, 2), CELL_PX // FLOW_STEP)
+        with torch.no_grad(), torch.autocast(planes.device.type, enabled=False):
+            flow = refined(rough, 255 * planes, 255 * last_output) + batch["rustle"]
+        fresh = batch["fresh"].view(-1, 1, 1, 1)
+        earlier = moved(last_output, last_input, flow)
+        return [_rounded(torch.where(fresh, planes[:, : x.shape[1]], x)) for x in earlier]
 
     def _sharpened(self, batch: Batch) -> Tensor:
         frames, blurred = from_frames(batch["frame"]), batch["mask"][:, _BLUR] > 0

@@ -175,6 +175,19 @@ def test_the_restorer_gets_the_spectrum_of_this_frame_and_not_an_average():
     assert backend.calls["restorer"] == 5
 
 
+def test_the_first_measure_of_grain_stands_and_later_ones_are_smoothed():
+    class Gauging(FakeBackend):
+        def perceive(self, inputs):
+            grain = [0, 0.5, 1][min(self.calls["perceiver"] - 1, 2)]
+            return super().perceive(inputs) | {"grain": np.full((1, 1), grain, np.float32)}
+
+    backend = Gauging({"noise": 0.9})
+    with Restorer(backend=backend) as restorer:
+        told = [backend.last_inputs["restorer"]["grain"].item() for _ in restorer.stream(pan(4))]
+    assert told[:2] == [0, 0.5]
+    assert 0.5 < told[2] < told[3] < 0.7
+
+
 def test_the_tone_tier_perceives_a_few_times_a_second_but_a_change_of_light_at_once():
     frames = pan(60)
     _, backend = play_on(TieredBackend, frames)

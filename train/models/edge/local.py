@@ -14,7 +14,7 @@ from damenet.core.curve import TABLE_SHAPE
 from damenet.train.models.edge.curve import BOUNDS, DEPTH, Reading, TableEstimator, looked_up
 from damenet.train.models.edge.light import SCENE_WIDTH, bounded
 from damenet.train.models.layers import zeroed
-from damenet.train.models.tensors import luma, per_channel, spatial_mean
+from damenet.train.models.tensors import chroma, luma, per_channel, spatial_mean
 
 _BOUNDS = BOUNDS | {
     "steepest": 22.0,
@@ -22,8 +22,8 @@ _BOUNDS = BOUNDS | {
     "toe": 0.14,
     "dimmest_ratio": 0.6,
     "dimmest": 0.33,
-    "colour_gain": 5.0,
-    "dark_colour": 0.06,
+    "colour_gain": 8.0,
+    "dark_colour": 0.05,
     "tint": 0.05,
 }
 _KNOTS = 4
@@ -66,10 +66,9 @@ class LocalEstimator(TableEstimator):
 
     def _black_tint(self, thumbnail: Tensor, picked: Tensor, reading: Reading) -> Tensor:
         """A night's black is seldom neutral, and lifted with the rest it turns trees violet."""
-        blue, _, red = (thumbnail[:, :, 1::3, 1::3] - picked).split(1, 1)
         level = per_channel(spatial_mean(picked)).clamp(max=0.2) + 0.01
         darkness = (-4 * picked / level).exp()
-        tint = spatial_mean(darkness * torch.cat([0.713 * red, 0.564 * blue], 1))
+        tint = spatial_mean(darkness * chroma(thumbnail[:, :, 1::3, 1::3]))
         share = (0.4 * self.tint(reading.scene)).sigmoid()
         return per_channel(share * (tint / (spatial_mean(darkness) + 1e-3)).clamp(-0.04, 0.04))
 

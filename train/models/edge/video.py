@@ -1,8 +1,8 @@
 """The video restorer: a small CDMM that also sees the frames before, moved into place.
 
 It works on 4:2:0 planes, before the tone curve. Its memory then does not change when the curve
-does, and rain is taken off the haze that it lies on. Of the perceiver's embedding it reads
-only the noise's strength: through the rest, a factor that was switched off would still be removed.
+does, and rain is taken off the haze that it lies on. Of the perceiver's findings it reads
+only the noise's strength: through the embedding, a factor that was switched off would be removed.
 """
 
 from collections.abc import Collection
@@ -12,12 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from damenet.configs.training import Ablation, RestorerConfig, VideoConfig
-from damenet.core.factors import FACTORS, SPATIAL_FACTORS
+from damenet.core.factors import FACTORS, FALLING, SPATIAL_FACTORS
 from damenet.core.planes import LUMA_PLANES
 from damenet.train.models.backbone import Block
 from damenet.train.models.layers import Resample, rectified, zeroed
 from damenet.train.models.moe import Gate
-from damenet.train.models.tensors import MID_GREY, per_channel, spatial_mean
+from damenet.train.models.tensors import MID_GREY, per_channel
 from damenet.train.models.tokens import Condition, TokenEncoder
 
 SIZE_MULTIPLE = 32
@@ -26,12 +26,9 @@ _REACH = 8
 _PLANES = 6
 _INPUTS = 2 * _PLANES + LUMA_PLANES
 _NOISE = FACTORS.index("noise")
+_FALLING = sorted(map(FACTORS.index, FALLING))
+_BRIGHTEST_HISTORY = 0.3  # above the present frame, after the gain: about 7 times the grain
 _SPATIAL = [FACTORS.index(factor) for factor in SPATIAL_FACTORS]
-
-
-def thumbnail_level(thumbnail: Tensor) -> Tensor:
-    """(B, 1): the frame's mean brightness."""
-    return spatial_mean(thumbnail).mean(1, keepdim=True)
 
 
 class _Stem(nn.Module):
@@ -52,6 +49,22 @@ class _Stem(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         kernel = (self.plain.weight.permute(0, 2, 3, 1) @ self.mix).permute(0, 3, 1, 2)
         return F.relu(F.conv2d(x, kernel, self.plain.bias, padding=1))
+
+
+class _Smoother(nn.Module):
+    """What a learnt blur adds to the luma planes. The narrow head could not carry that much."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        apart = torch.arange(-2.0, 4) - torch.arange(2.0)[:, None]
+        taps = (-(apart**2) / 4).softmax(1)
+        blurs = torch.kron(taps, taps).view(LUMA_PLANES, 1, 6, 6)
+        own = F.pad(torch.eye(LUMA_PLANES)[..., None, None], (1, 1, 1, 1))
+        self.kernel = nn.Parameter(F.pixel_unshuffle(blurs, 2) - own)
+
+    def forward(self, luma: Tensor) -> Tensor:
+        kernel = self.kernel - self.kernel.mean((1, 2, 3), keepdim=True)  # flat ground stays
+        return F.conv2d(F.pad(luma, (1, 1, 1, 1), "replicate"), kernel)
 
 
 class SpatialExperts(nn.Module):
@@ -96,7 +109,9 @@ class VideoCDMM(nn.Module):
         self.experts = SpatialExperts(width, config.expert_width, tokens)
         self.up = nn.Conv2d(width, 4 * fine, 1)
         self.skip_gain = zeroed(nn.Linear(tokens, fine))
-        self.head = zeroed(nn.Conv2d(fine, 2 * _PLANES, 3, padding=1))
+        self.smoother = _Smoother() if config.smoothing else None
+        self.head_widths = [_PLANES, _PLANES, *[LUMA_PLANES] * config.smoothing]
+        self.head = zeroed(nn.Conv2d(fine, sum(self.head_widths), 3, padding=1))
         is_luma = (torch.arange(_INPUTS) % _PLANES < LUMA_PLANES).float()
         self.register_buffer("is_luma", is_luma, persistent=False)
 
@@ -131,6 +146,11 @@ class VideoCDMM(nn.Module):
             gain = light + mask[:, _NOISE : _NOISE + 1] * (0.8 / noise.clamp(0.2, 1.6) - light)
         g = self.tokens(Condition(mask, mask, gain.log()))
         centre = white * (0.5 + self.is_luma * (MID_GREY / light - 0.5))
+        if self.smoother:  # or a strobe that has gone out would swamp the features round it
+            falls = mask[:, _FALLING].sum(1, keepdim=True)
+            ceiling = planes + per_channel(white * (_BRIGHTEST_HISTORY / gain + falls))
+            earlier_output = earlier_output.minimum(ceiling)
+            earlier_input = earlier_input.minimum(ceiling[:, :LUMA_PLANES])
         x = torch.cat([planes, earlier_output, earlier_input], 1)
         x = x.contiguous(memory_format=torch.channels_last)
         fine = self.stem((x - per_channel(centre)) * per_channel(gain / white))
@@ -141,8 +161,11 @@ class VideoCDMM(nn.Module):
             x = x + self.from_far(far)
         x = x + self.experts(x, g[:, 3], mask)
         skip = fine * (1 + per_channel(self.skip_gain(g[:, 4])))
-        shares, residual = self.head(F.relu(F.pixel_shuffle(self.up(x), 2) + skip)).split(
-            _PLANES, 1
-        )
-        remembered = (3 * shares - 1).sigmoid() * (earlier_output - planes)
-        return remembered + residual * per_channel(white * 0.05 / gain)
+        x = self.head(F.relu(F.pixel_shuffle(self.up(x), 2) + skip))
+        shares, residual, *gates = x.split(self.head_widths, 1)
+        change = (3 * shares - 1).sigmoid() * (earlier_output - planes)
+        if self.smoother:
+            luma, colour = change.split(LUMA_PLANES, 1)
+            smoothed = self.smoother(planes[:, :LUMA_PLANES] + luma)
+            change = torch.cat([luma + (3 * gates[0] - 1.5).sigmoid() * smoothed, colour], 1)
+        return change + residual * per_channel(white * 0.05 / gain)

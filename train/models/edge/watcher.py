@@ -1,18 +1,25 @@
-"""The part of the perceiver that watches for rain and snow in the change between two frames.
+"""The parts of the perceiver that read the change between two frames: the watcher and the gauge.
 
-In one frame, sheep look like snow and real rain looks like nothing. In two, what falls has moved.
+In one frame, sheep look like snow, twigs look like grain, and real rain looks like nothing. In two,
+what falls has moved, and grain is new. Both take `core.views.changes`: (B, N, 2, S, S) in [0, 1].
 """
 
 import torch
 from torch import Tensor, nn
 
-from damenet.train.models.layers import normalised
-from damenet.train.models.tensors import per_channel, spatial_mean
+from damenet.train.models.layers import normalised, zeroed
+from damenet.train.models.tensors import per_channel, spatial_mean, thumbnail_level
 
 WATCHED = ("rain", "snow")
+GRAIN_FLOOR = 0.04
+"""Grain is learnt as a logarithm, in which this much is added to it."""
+_FEATURES = 48 + 3
+_PLAIN_GRAIN = 0.15  # about 2 levels of luma, by day
+_MOST_LIFT = 3.0
+_THICKET = 5.0  # grain counts in full from this strength, against the mean slope of its crop
 
 
-class Watcher(nn.Module):
+class _PairReader(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.layers = nn.Sequential(
@@ -21,11 +28,9 @@ class Watcher(nn.Module):
             normalised(32, 32),
             normalised(32, 48, stride=2),
         )
-        self.crop = nn.Sequential(nn.Linear(48 + 3, 64), nn.ReLU())
-        self.head = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, len(WATCHED)))
 
-    def forward(self, changes: Tensor) -> Tensor:
-        """From `core.views.changes` as (B, N, 2, S, S) in [0, 1], logits (B, 2) for `WATCHED`."""
+    def features(self, changes: Tensor) -> Tensor:
+        """(B, N, 51). The last is a logarithm of how much the two frames differ."""
         x = changes.flatten(0, 1)
         mean = spatial_mean(x)
         x = x - per_channel(mean)
@@ -34,8 +39,19 @@ class Watcher(nn.Module):
         unrest = spatial_mean(change.abs()) + 0.004
         x = torch.cat([x / per_channel(contrast), 0.5 * change / per_channel(unrest)], 1)
         facts = [4 * mean[:, :1] - 1.6, contrast.log() + 2.5, unrest.log() + 4]
-        each = self.crop(torch.cat([spatial_mean(self.layers(x)), *facts], 1))
-        return self.head(each.view(changes.shape[0], changes.shape[1], -1).mean(1))
+        features = torch.cat([spatial_mean(self.layers(x)), *facts], 1)
+        return features.view(changes.shape[0], changes.shape[1], -1)
+
+
+class Watcher(_PairReader):
+    def __init__(self) -> None:
+        super().__init__()
+        self.crop = nn.Sequential(nn.Linear(_FEATURES, 64), nn.ReLU())
+        self.head = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, len(WATCHED)))
+
+    def forward(self, changes: Tensor) -> Tensor:
+        """Logits (B, 2) for `WATCHED`."""
+        return self.head(self.crop(self.features(changes)).mean(1))
 
 
 def shared_out(logits: Tensor) -> Tensor:
@@ -44,3 +60,26 @@ def shared_out(logits: Tensor) -> Tensor:
     falling = each.sum(1, keepdim=True).clamp(max=1)
     scores = falling.minimum(2 * each).clamp(0.002, 0.998)
     return scores.log() - (1 - scores).log()
+
+
+class Gauge(_PairReader):
+    """It has layers of its own: a watcher that shared them was less sure of real rain and snow."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.head = nn.Sequential(nn.Linear(_FEATURES, 64), nn.ReLU(), zeroed(nn.Linear(64, 1)))
+
+    def forward(self, changes: Tensor) -> Tensor:
+        """(B, N): the logarithm of the grain's strength in each crop, and `GRAIN_FLOOR`."""
+        features = self.features(changes)
+        return (self.head(features) + features[..., -1:] - 2)[..., 0]
+
+    def of_frame(self, changes: Tensor, thumbnail: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, 1) each: the frame's grain, and the logit that it shows once a night is lifted."""
+        each, grey = (self(changes).exp() - GRAIN_FLOOR).relu(), changes[:, :, 0]
+        slopes = (grey[..., 1:, 1:] - grey[..., :-1, :-1]).abs()
+        # In a thicket, grain cannot be told from the twigs' own flicker, and little of it shows.
+        each = each * (each / (_THICKET * spatial_mean(slopes) + 0.01)).clamp(max=1)
+        strength = each.mean(1, keepdim=True).clamp(min=1e-3)
+        lift = (0.3 / (thumbnail_level(thumbnail) + 0.04)).clamp(1, _MOST_LIFT)
+        return strength, 5 * (strength * lift / _PLAIN_GRAIN).log()

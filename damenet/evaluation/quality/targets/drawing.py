@@ -11,6 +11,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from damenet.core.frames import Floats, Frame
+from damenet.core.yuv import JPEG, encoding
 
 FIRST_COUNTED = 5
 """In a clip, a target counts from this frame of its own on."""
@@ -20,7 +21,7 @@ _SURROUND_PX = (2, 6)
 _LEAST_CONTRAST = 20  # levels; white on white has none to keep
 _WHITE, _ORANGE, _LAMP, _DARK = (245, 245, 245), (20, 110, 250), (225, 250, 255), (20, 20, 20)
 _PACES_PX = {"still": 0.0, "walking": 0.7, "driving": 3.0}
-_TO_YUV = np.array([[0.114, 0.587, 0.299], [0.5, -0.331, -0.169], [-0.081, -0.419, 0.5]])
+_TO_YUV = encoding(JPEG)[:, :3]
 
 
 Strokes = tuple[tuple[float, float, float, float], ...]
