@@ -3,8 +3,10 @@ import pytest
 
 from damenet import Restorer
 from damenet.runtime.capture import Capture
+from scripts import camera_grain
 from scripts.steadiness import steadily_degraded, stream_pass
-from tests.runtime.fakes import FakeBackend
+from tests.runtime.fakes import FakeBackend, pan
+from tests.runtime.rig import write_video
 
 
 def grey(level):
@@ -24,6 +26,15 @@ def test_steady_weather_and_grain_move_but_keep_their_strength(factor):
     first, later = (steadily_degraded(frame, (factor,), 0, index) for index in (0, 7))
     assert not np.array_equal(first, later)
     assert first.std() == pytest.approx(later.std(), rel=0.08)
+
+
+def test_a_cameras_grain_is_scored_at_two_strengths_beside_nlmeans(tmp_path, capsys):
+    write_video(tmp_path / "flight.mp4", pan(16))
+    camera_grain.main([str(tmp_path)])
+    strong, faint = (line.split() for line in capsys.readouterr().out.splitlines()[-2:])
+    assert (strong[0], faint[0]) == ("strong", "faint")
+    assert float(strong[1]) < float(faint[1]) - 3
+    assert float(strong[2]) > 0 and float(strong[4]) > 0
 
 
 def test_jumps_are_measured_against_the_clean_clips(monkeypatch):

@@ -15,6 +15,7 @@ from damenet.mdur.clips import benchmark_clip
 from damenet.mdur.degrade import benchmark_frame
 from damenet.mdur.metrics import psnr
 from damenet.runtime.app import demo
+from scripts.camera_grain import with_grain
 
 PHOTO = cv2.imread(f"{demo.__path__[0]}/palace.jpg")
 RED, WHITE = (40, 40, 255), (255, 255, 255)
@@ -88,6 +89,24 @@ def test_an_analog_links_grain_is_named_and_beats_a_smoothing_filter(restorer):
     assert psnr(result.frame, clean[-1]) > max(psnr(each, clean[-1]) for each in smoothed)
 
 
+def test_a_cameras_faint_grain_is_named_from_the_second_frame_and_removed(restorer):
+    rng, clean = np.random.default_rng(0), pan(PHOTO)
+    grainy = h264_clip([with_grain(each, 0.005, rng) for each in clean], 18)
+    _, *results = restorer.stream(grainy)
+    assert {result.active for result in results} == {("noise",)}
+    assert psnr(results[-1].frame, clean[-1]) > psnr(grainy[-1], clean[-1]) + 2
+
+
+def test_a_lamplit_night_is_lifted_and_its_black_is_not(restorer):
+    night = PHOTO // 4
+    night[:, : night.shape[1] * 2 // 3] = 3
+    for place in ((60, 50), (200, 90), (330, 200)):
+        cv2.circle(night, place, 5, WHITE, -1)
+    lifted = restorer.restore(night).frame
+    assert np.median(lifted[:, -100:]) > 1.5 * np.median(night[:, -100:])
+    assert np.median(lifted[:, :100]) <= 12
+
+
 @pytest.mark.parametrize(
     ("factor", "colour"),
     [("snow", RED), ("rain", RED), ("noise", RED), ("rain", WHITE), ("noise", WHITE)],
@@ -107,6 +126,13 @@ def test_the_light_of_water_is_left_alone(restorer, seed):
     for scene in (terrain.open_water((360, 640), rng), terrain.with_lake(to_floats(PHOTO), rng)):
         result = restorer.restore(to_frame(scene))
         assert result.frame.mean() == pytest.approx(result.raw.mean(), abs=2)
+
+
+@pytest.mark.parametrize("ground", [terrain.paved, terrain.under_snow])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_light_of_roads_and_snowy_ground_is_left_alone(restorer, ground, seed):
+    result = restorer.restore(to_frame(ground(to_floats(PHOTO), np.random.default_rng(seed))))
+    assert result.frame.mean() == pytest.approx(result.raw.mean(), abs=2)
 
 
 def test_haze_is_removed_from_under_an_overlay(restorer):

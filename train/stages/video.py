@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.random import Generator
+from numpy.random import Generator, default_rng
 from torch import Tensor
 from torch.utils.data import default_collate
 
@@ -24,7 +24,7 @@ from damenet.core.planes import LUMA_PLANES, to_planes
 from damenet.mdur import grain
 from damenet.mdur.camera import h264_clip, to_floats, to_frame
 from damenet.mdur.clips import ClipWeather
-from damenet.mdur.fields import smooth_field
+from damenet.mdur.fields import crisped, smooth_field
 from damenet.mdur.tasks import Task, task_mask
 from damenet.train.data.batches import Batch, Sample
 from damenet.train.data.flights import FlightBatches, filmed
@@ -52,6 +52,7 @@ _SWITCHED_OFF, _FALSE_ALARM, _CUT = 0.1, 0.08, 0.08
 _RUSTLING = 0.25  # leaves in wind and twigs at many depths move finer than the flow can follow
 _REAL_SHARE, _COMPRESSED = 0.5, 0.2
 _UNGAUGED = 0.05
+_WIDER_FALLS = 1.4  # times `data.wide_share`: real rain and snow are little like the benchmark's
 _REAL_WEIGHT = 2.5  # its twin's own grain is most of its error, which flattens the logarithm
 _DECOY_WEIGHT = 1.0  # a person's pixel counts this many times more than the ground's
 _DIMMING_WEIGHT = 3.0
@@ -86,7 +87,7 @@ class VideoBatches(FlightBatches):
     def _in_lane(self, key: tuple[int, tuple[int, int]]) -> list[Sample]:
         turn, (start, lane) = key
         self.turns.current, number = turn % self.turns.count, (start + lane) // _FRAMES
-        rng = np.random.default_rng([self.config.seed, self.process, lane, number])
+        rng = default_rng([self.config.seed, self.process, lane, number])
         is_real = self.speckled.items and rng.random() < _REAL_SHARE
         return (self._real_clip if is_real else self._clip)(number * self.size + lane, rng)
 
@@ -122,6 +123,7 @@ class VideoBatches(FlightBatches):
         (task,) = self.draw_tasks(1, rng)
         wide_share, grid = self.config.data.wide_share, 8 if "artifact" in task else 2
         named, quantiser = _named(task, rng), 0
+        wide_share = min(1.0, wide_share * (_WIDER_FALLS if FALLING & set(task) else 1))
         flight = self.flight(position, _SIZE_HW, _FRAMES, rng, grid, named)
         cut = int(rng.integers(2, _FRAMES)) if rng.random() < _CUT else 0
         if cut:  # one that the runtime misses, so the history is simply wrong
@@ -139,6 +141,12 @@ class VideoBatches(FlightBatches):
             conditions.with_twin(x, index, removed - FALLING if index in (0, cut) else removed)
             for index, x in enumerate(flight.frames)
         ]
+        if FALLING & removed and "blur" not in task and rng.random() < wide_share / 2:
+            seed = rng.integers(2**32)  # a camera's sharpening gives each flake a dark rim
+            pairs = [
+                (crisped(seen, default_rng(seed)), crisped(twin, default_rng(seed)))
+                for seen, twin in pairs
+            ]
         frames = [to_frame(seen) for seen, _ in pairs]
         frames = h264_clip(frames, quantiser) if quantiser else frames
         shared = {

@@ -50,12 +50,12 @@ def filter_clip(name: str, frames: Sequence[Frame], factors: Collection[str]) ->
     """A frame for each but the first and the last, which a temporal filter cannot filter."""
     if name not in TEMPORAL:
         return (filter_photo(name, frame, factors) for frame in frames[1:-1])
-    outputs = _through_ffmpeg(frames, name, TEMPORAL[name])
+    outputs = through_ffmpeg(frames, name, TEMPORAL[name])
     # The median gives nothing for those two by itself.
     return outputs if name == "tmedian" else islice(outputs, 1, len(frames) - 1)
 
 
-def _through_ffmpeg(frames: Sequence[Frame], name: str, options: str) -> Iterator[Frame]:
+def through_ffmpeg(frames: Sequence[Frame], name: str, options: str) -> Iterator[Frame]:
     height, width = frames[0].shape[:2]
     graph = av.filter.Graph()
     graph.link_nodes(
@@ -94,7 +94,7 @@ def _nlmeans(frame_bgr: Frame) -> Frame:
         np.percentile(_noise_map(frame_bgr[::step, ::step].copy()), 25) for step in (1, 2)
     )
     strength = np.clip(0.6 * coarse * np.sqrt(coarse / max(fine, 1)), 1, 30)
-    return next(_through_ffmpeg([frame_bgr], "nlmeans", f"s={strength:.2f}"))
+    return next(through_ffmpeg([frame_bgr], "nlmeans", f"s={strength:.2f}"))
 
 
 def _deblock(frame_bgr: Frame) -> Frame:
