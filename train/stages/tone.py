@@ -15,7 +15,7 @@ from damenet.configs.training import TrainConfig
 from damenet.core import views
 from damenet.core.factors import FACTORS, GLOBAL_FACTORS, SPATIAL_FACTORS
 from damenet.core.frames import Floats, Frame
-from damenet.mdur import scenery
+from damenet.mdur import scenery, terrain
 from damenet.mdur.camera import to_floats, to_frame
 from damenet.mdur.degrade import Step, plan
 from damenet.mdur.fields import smooth_field
@@ -31,7 +31,7 @@ from damenet.train.models.tokens import Condition
 from damenet.train.stages.objective import Objective, Outcome
 
 _TONE_FLOOR = 3e-4  # about the squared error that the spatial factors leave
-_FALSE_ALARMS, _LOOKALIKES = 0.13, 0.45
+_FALSE_ALARMS, _LOOKALIKES = 0.2, 0.45
 _FROM_A_CAMERA = {"haze": 1.3, "low_light": 1.3, "over_exposure": 0.4}  # of `data.camera_share`
 _MISTY_NIGHTS = 0.3  # a camera's raised black passes for haze, so the perceiver names both
 _CAST_WEIGHT = 30.0  # times `data.camera_share`: lifting a blue dusk must not make it bluer
@@ -138,11 +138,15 @@ class OverviewBatches(Batches):
     def _lookalike(self, x: Floats, mask: Floats, rng: Generator) -> tuple[Floats, Floats]:
         """A scene for which the perceiver may really name this mask, and the picture wanted.
 
-        A dusk's pale distance passes for haze, and its ground wants lifting all the same.
+        A wide road passes for haze. So does a dusk's pale distance, but its ground wants lifting.
         """
-        if mask[FACTORS.index("haze")] and rng.random() < 0.7:
+        kind = rng.random() if mask[FACTORS.index("haze")] else 1.0
+        if kind < 0.35:
             return scenery.dusk(x, rng)
-        x = scenery.shaded(x, rng)
+        if kind < 0.85:
+            x = terrain.paved(x.repeat(3, 0).repeat(3, 1), rng)[::3, ::3].copy()
+        else:
+            x = scenery.shaded(x, rng)
         return x, x
 
     def _neighbours(self, photo: Frame, count: int, rng: Generator, vary: bool) -> list[Frame]:
