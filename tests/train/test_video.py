@@ -17,6 +17,7 @@ from damenet.mdur.clips import benchmark_clip
 from damenet.train.checkpoint import Checkpoint
 from damenet.train.data.material import gather
 from damenet.train.models.edge.motion import follow, moved
+from damenet.train.models.edge.watcher import GRAIN_FLOOR, Gauge
 from damenet.train.run import train
 from damenet.train.stages.loop import Stage
 from damenet.train.stages.perceiver import PerceiverObjective
@@ -77,6 +78,22 @@ def test_changes_decide_rain_snow_and_grain_only_when_there_are_some():
     assert changed.nonzero().flatten().tolist() == [0, 1, FACTORS.index("noise")]
     assert unmoved.grain == 0 < moving.grain
     assert torch.equal(moving.embedding, still.embedding)
+
+
+@pytest.mark.parametrize(
+    ("grains", "level", "is_named"),
+    [
+        ([0.2] * 4, 0.5, True),
+        ([0.8, 0, 0, 0], 0.5, False),  # twigs flicker in one place, and grain in all
+        ([0.07] * 4, 0.5, False),
+        ([0.07] * 4, 0.05, True),  # a night is lifted, and its grain too
+    ],
+)
+def test_grain_is_named_if_it_is_everywhere_and_will_show(grains, level, is_named):
+    gauge = Gauge()
+    gauge.forward = lambda _: (torch.tensor([grains]) + GRAIN_FLOOR).log()
+    _, logit = gauge.of_frame(torch.zeros(1, 4, 2, 8, 8), torch.full((1, 3, 8, 8), level))
+    assert (logit > 0) == is_named
 
 
 @torch.no_grad()

@@ -14,7 +14,7 @@ WATCHED = ("rain", "snow")
 GRAIN_FLOOR = 0.04
 """Grain is learnt as a logarithm, in which this much is added to it."""
 _FEATURES = 48 + 3
-_PLAIN_GRAIN = 0.125  # by day. From here on, nine in ten readings of training clips are of grain.
+_PLAIN_GRAIN = 0.125  # by day. Above it, nine in ten readings of training clips are real grain.
 _SHORTFALL = 0.08  # it learns to guess low, and on those clips its median is this far off
 _MOST_LIFT = 3.0
 _THICKET = 5.0  # grain counts in full from this strength, against the mean slope of its crop
@@ -81,6 +81,8 @@ class Gauge(_PairReader):
         slopes = (grey[..., 1:, 1:] - grey[..., :-1, :-1]).abs()
         # In a thicket, grain cannot be told from the twigs' own flicker, and little of it shows.
         each = each * (each / (_THICKET * spatial_mean(slopes) + 0.01)).clamp(max=1)
-        strength = each.mean(1, keepdim=True) + 1e-3
+        # Grain is everywhere, so for its name the calm crops count most.
+        common = ((each + GRAIN_FLOOR).log().mean(1, keepdim=True).exp() - GRAIN_FLOOR).relu()
         lift = (0.3 / (thumbnail_level(thumbnail) + 0.04)).clamp(1, _MOST_LIFT)
-        return strength + _SHORTFALL, 5 * (strength * lift / _PLAIN_GRAIN).log()
+        shown = 5 * ((common + 1e-3) * lift / _PLAIN_GRAIN).log()
+        return each.mean(1, keepdim=True) + _SHORTFALL, shown
