@@ -35,7 +35,7 @@ from damenet.runtime.model import Model
 
 _VALUES_PER_FRAME = 4096
 _PATCHES_PER_FRAME = 256
-_PHOTO_RANGE = 0.8
+_PHOTO_RANGE = 0.7
 """Of the range with the least squared error. The photo network's features peak at strong edges,
 which hide what is clipped, while a coarse step shows as bands and a tint in a smooth night."""
 

@@ -1,4 +1,4 @@
-"""One real browser, for every test of a page."""
+"""A real browser, for the tests of a page."""
 
 import shutil
 
@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
+    """Not for the session: a data loader forked meanwhile would hold its pipe open for ever."""
     playwright = pytest.importorskip("playwright.sync_api")
     if (path := shutil.which("chromium")) is None:
         pytest.skip("needs chromium on PATH")

@@ -78,17 +78,20 @@ def test_an_int8_bundle_exported_again_keeps_its_scales(int8_bundle, tmp_path):
 @pytest.mark.parametrize("backend", ["onnxruntime", "auto"])
 @pytest.mark.parametrize("tier", ["video", "photo"])
 def test_a_cpus_integer_kernels_keep_to_the_budget(int8_bundle, photo_folder, backend, tier):
-    flight = swaying(cv2.imread(str(photo_folder / "coffee.png"))[200:328, 300:460], 6)
+    """In one small frame, a single flake that the tracker puts back or not is worth a dB."""
+    photo = cv2.imread(str(photo_folder / "coffee.png"))
+    flight = swaying(photo[200:328, 300:460], 24 if tier == "video" else 6)
     masters, losses_db = OnnxRuntimeBackend(int8_bundle, master=True), []
     with Restorer(int8_bundle, backend=backend) as restorer:
         assert restorer.precision == "fp32, photo and video in int8"
         for task in (("noise",), ("rain",), ("snow",), ("low_light", "noise")):
             exact, rounded = (
-                list(played(each, tier, degraded(flight, task), task))[-1].frame
+                [result.frame for result in played(each, tier, degraded(flight, task), task)][5:]
                 for each in (masters, restorer.backend)
             )
-            assert (exact != rounded).any()
-            losses_db.append(psnr(exact, flight[-1]) - psnr(rounded, flight[-1]))
+            assert (exact[-1] != rounded[-1]).any()
+            frames = zip(exact, rounded, flight[5:], strict=True)
+            losses_db.append(np.mean([psnr(a, clean) - psnr(b, clean) for a, b, clean in frames]))
     assert np.mean(losses_db) <= 0.3 and max(losses_db) <= 0.5
 
 
